@@ -1,0 +1,45 @@
+"""A privacy audit for vision models. Importing this package loads neither torch nor Prefect."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from leakgauge.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from leakgauge.result import AuditResult
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "audit", "train"]
+
+# No telemetry. Prefect and the hub client read these when they are imported.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+)
+
+
+def audit(model: str | Path | nn.Module | None = None, **options: Any) -> AuditResult:
+    """Audit a checkpoint, a model folder, a Hugging Face name or a live module, which is left unchanged.
+
+    Takes the options of `leakgauge audit`, writes the report to `out`, and raises `InputError` with
+    every problem that it finds in them.
+    """
+    from leakgauge.flows.audit import run_audit
+
+    if model is None or isinstance(model, str | Path):
+        return run_audit({"model": model, **options})
+    return run_audit(options, module=model)
+
+
+def train(**options: Any) -> Path:
+    """Train a classifier with the options of `leakgauge train`, and return the checkpoint's path."""
+    from leakgauge.flows.train import run_training
+
+    return run_training(options)

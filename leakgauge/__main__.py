@@ -1,0 +1,3 @@
+from leakgauge.cli import app
+
+app(prog_name="leakgauge")

@@ -1,0 +1,80 @@
+"""A faster copy of a target's network, and how many images it can take at once."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge.models.device import fast_dtype
+from leakgauge.models.target import Network, Target, probe_images
+
+CPU_ACTIVATION_BYTES = 96 * 2**20  # small batches stay in the processor's cache
+
+
+def accelerate(target: Target, device: torch.device) -> Network:
+    """Try each speed-up on a copy, and keep those that leave the logits as they were."""
+    network = copy.deepcopy(target.network).to(device)
+    probe = probe_images(target.preprocessing.size).to(device)
+    changes: list[tuple[Callable[[Network], None], float]] = [
+        (lambda trial: _fold_batch_norm(trial, probe), 1e-2),
+        (lambda trial: trial.use_layout(torch.channels_last), 1e-2),
+    ]
+    if fast_dtype(device) == torch.bfloat16:
+        changes.append((_use_bfloat16, 0.15))
+    with torch.no_grad():
+        expected = network(probe)
+        scale = (expected - expected.mean(1, keepdim=True)).norm()
+        for change, tolerance in changes:
+            trial = copy.deepcopy(network)
+            try:
+                change(trial)
+                if (trial(probe) - expected).norm() <= tolerance * scale:
+                    network = trial
+            except Exception:  # the user's code does not take this change
+                continue
+    return network
+
+
+def _fold_batch_norm(network: Network, probe: Tensor) -> None:
+    """Finds the pairs by running the network, so that it need not be traceable."""
+    names = {layer: name for name, layer in network.named_modules()}
+    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+    hooks = [
+        layer.register_forward_hook(lambda layer, inputs, output: calls.append((layer, inputs[0], output)))
+        for layer in names
+        if type(layer) in (nn.Conv2d, nn.BatchNorm2d)
+    ]
+    network(probe[:1])
+    for hook in hooks:
+        hook.remove()
+    made_by = {id(output): layer for layer, _, output in calls}
+    for norm, inputs, _ in calls:
+        if isinstance(norm, nn.BatchNorm2d) and isinstance(conv := made_by.get(id(inputs)), nn.Conv2d):
+            network.set_submodule(names[conv], nn.utils.fuse_conv_bn_eval(conv, norm))
+            network.set_submodule(names[norm], nn.Identity())
+
+
+def _use_bfloat16(network: Network) -> None:
+    network.dtype = torch.bfloat16
+    network.module.to(torch.bfloat16)
+
+
+def images_at_once(network: Network, target: Target, device: torch.device) -> int:
+    """From what the backward pass keeps for one image."""
+    probe = probe_images(target.preprocessing.size, 1).to(device).requires_grad_()
+    weights = {tensor.data_ptr() for tensor in network.state_dict().values()}
+    kept = {0: 16 * probe.nbytes}  # the attack's own copies of the image
+
+    def record(tensor: Tensor) -> Tensor:
+        if tensor.untyped_storage().data_ptr() not in weights:
+            kept[tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
+        network(probe)
+    if device.type == "cuda":
+        budget = torch.cuda.get_device_properties(device).total_memory // 8
+    else:
+        budget = CPU_ACTIVATION_BYTES
+    return max(1, budget // sum(kept.values()))

@@ -1,0 +1,233 @@
+"""Every option, defined once. Flags, YAML and Python all fill these models."""
+
+import difflib
+import math
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from leakgauge.errors import InputError, Problems
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.split(",")
+    return [value] if isinstance(value, int | float) else value
+
+
+def _size(value: Any) -> Any:
+    sides = re.split("[x×,]", value.lower()) if isinstance(value, str) else _split(value)
+    return sides * 2 if isinstance(sides, list) and len(sides) == 1 else sides
+
+
+def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) not in (1, 3):
+        raise ValueError("give three values (R,G,B), or one")
+    if max(values) > 1:
+        raise ValueError(f"pixels run from 0 to 1 here, so try {','.join(f'{v / 255:.4g}' for v in values)}")
+    return values
+
+
+def _weights(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) != 4 or not any(values):
+        raise ValueError("give four weights that sum to 1: quality, feature, label, stealing")
+    if not math.isclose(total := sum(values), 1, abs_tol=1e-3):
+        raise ValueError(f"they sum to {total:g}, not 1; try {','.join(f'{v / total:.4g}' for v in values)}")
+    return values
+
+
+def _bands(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) != 2 or not 0 < values[0] <= values[1] < 1:
+        raise ValueError("give two rising fractions between 0 and 1, such as 0.4,0.55")
+    return values
+
+
+def _text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _local(value: Any) -> Any:
+    if isinstance(value, str) and "://" in value:
+        raise ValueError("give a local path")
+    return value
+
+
+def _default_store() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("LEAKGAUGE_STORE") or cache / "leakgauge").expanduser()
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Names = Annotated[str | list[str], BeforeValidator(_text)]
+LocalPath = Annotated[Path, BeforeValidator(_local), AfterValidator(Path.expanduser)]
+Side = Annotated[int, Field(ge=8, le=2048)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
+Shares = Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(_split)]
+Deviations = Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_split)]
+Bands = Annotated[Shares, AfterValidator(_bands)]
+
+
+def option(default: Any, group: str, metavar: str, text: str, **limits: Any) -> Any:
+    return Field(default, description=text, json_schema_extra={"group": group, "metavar": metavar}, **limits)
+
+
+class CommonOptions(BaseModel):
+    """What `train` and `audit` share."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    arch: Text | None = option(
+        None, "Target", "NAME", "A torchvision or timm name, FILE.py:CALLABLE or MODULE:CALLABLE."
+    )
+    data: LocalPath | None = option(
+        None, "Target", "DIR", "Images in train/<class>/, and test/<class>/ or val/<class>/."
+    )
+    size: Size | None = option(
+        None, "Target", "N", "Input size in pixels, as N or HEIGHTxWIDTH. From the model or the data."
+    )
+    mean: Annotated[Shares, AfterValidator(_per_channel)] | None = option(
+        None, "Target", "R,G,B", "Input mean, from 0 to 1. The model's, or ImageNet's."
+    )
+    std: Annotated[Deviations, AfterValidator(_per_channel)] | None = option(
+        None, "Target", "R,G,B", "Input deviation. The model's, or ImageNet's."
+    )
+
+    epochs: int = option(20, "Training", "N", "Passes over the training images.", ge=1)
+    pretrained: bool = option(False, "Training", "", "Start from ImageNet weights.")
+    learning_rate: float | None = option(
+        None, "Training", "X", "Peak rate. Chosen to suit the architecture.", gt=0
+    )
+    batch_size: int = option(64, "Training", "N", "Images in a training step.", ge=2)
+    flip: bool = option(
+        True, "Training", "", "Mirror training images at random. Turn off for digits and text."
+    )
+
+    seed: int = option(0, "Run", "N", "Seeds training, the attack and the sample of classes.", ge=0, lt=2**32)
+    device: str = option(
+        "auto", "Run", "NAME", "auto, cpu, cuda or cuda:N.", pattern=r"^(auto|cpu|cuda(:\d+)?)$"
+    )
+    store: LocalPath = Field(
+        default_factory=_default_store,
+        description="Where steps are cached. $LEAKGAUGE_STORE, or ~/.cache/leakgauge.",
+        json_schema_extra={"group": "Run", "metavar": "DIR"},
+    )
+
+
+class TrainOptions(CommonOptions):
+    out: LocalPath = option(Path("model.safetensors"), "Run", "FILE", "The checkpoint to write.")
+
+
+class AuditOptions(CommonOptions):
+    model: Text | None = option(
+        None, "Target", "MODEL", "A checkpoint, a model folder or a Hugging Face name."
+    )
+    labels: Names | None = option(
+        None, "Target", "A,B|FILE", "Class names in output order. From the model or the folders."
+    )
+    classes: Names | None = option(None, "Target", "A,B|FILE", "Audit only these, by name or index.")
+    allow_chance: bool = option(False, "Target", "", "Audit a target that scores at chance, as a control.")
+    train: bool = option(False, "Training", "", "Train the target from --arch and --data first.")
+
+    attack: str = option("fv", "Attack", "NAME", "fv, or the weak control pixels.")
+    steps: int | None = option(
+        None, "Attack", "N", "Optimisation steps. Set by the attack.", ge=1, le=100_000
+    )
+    per_class: int = option(10, "Attack", "N", "Reconstructions of each class in a trial.", ge=1, le=10_000)
+    trials: int = option(1, "Attack", "N", "Independent repeats of the attack.", ge=1, le=1000)
+    candidates: Names | None = option(
+        None,
+        "Attack",
+        "A,B|FILE",
+        "Labels that an attacker would try, wrong ones too. A built-in vocabulary.",
+    )
+
+    captioner: Text = option("HuggingFaceTB/SmolVLM-256M-Instruct", "Judges", "NAME|DIR", "Describes images.")
+    prompt: str | None = option(None, "Judges", "TEXT", "What the captioner is asked. Suits the captioner.")
+    zero_shot: Text = option(
+        "google/siglip-base-patch16-224", "Judges", "NAME|DIR", "A SigLIP or CLIP model."
+    )
+    text_judge: Text = option(
+        "sentence-transformers/all-MiniLM-L6-v2", "Judges", "NAME|DIR", "A sentence embedder or an NLI model."
+    )
+    evaluator: Literal["frozen", "inception-v3", "vit-b16"] = option(
+        "frozen", "Judges", "KIND", "The evaluation model: frozen, inception-v3 or vit-b16."
+    )
+    evaluator_weights: Text | None = option(
+        None, "Judges", "NAME|DIR", "Its pretrained weights. Set by the kind."
+    )
+    evaluator_epochs: int = option(3, "Judges", "N", "Epochs for a fine-tuned evaluation model.", ge=1)
+    proxy_steps: int = option(
+        50, "Judges", "N", "Steps from the evaluation model to the proxy.", ge=1, le=10_000
+    )
+
+    weights: Annotated[Shares, AfterValidator(_weights)] = option(
+        (0.25, 0.25, 0.25, 0.25), "Verdict", "Q,F,L,S", "WCAL weights: quality, feature, label, stealing."
+    )
+    paper_bands: Bands = option((0.55, 0.65), "Verdict", "LOW,HIGH", "Where WCAL's paper band changes.")
+    exposure_bands: Bands = option((0.4, 0.55), "Verdict", "LOW,HIGH", "Where exposure changes the verdict.")
+    classes_are_public: bool = option(False, "Verdict", "", "Keep inversion out of the overall verdict.")
+
+    out: LocalPath = option(
+        Path("leakgauge-audit"), "Report", "DIR", "Receives the report, result and images."
+    )
+    show_private_images: bool = option(False, "Report", "", "Show real training images in the report.")
+    redact: bool = option(False, "Report", "", "Leave every image, caption and file name out of the report.")
+    marking: str | None = option(None, "Report", "TEXT", "A handling banner for every page.", max_length=200)
+
+
+Options = TypeVar("Options", bound=CommonOptions)
+PATH_OPTIONS = {"data", "store", "out"}
+FILE_OR_NAME = {"model", "arch", "labels", "classes", "candidates"}
+FILE_OR_NAME |= {"captioner", "zero_shot", "text_judge", "evaluator_weights"}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse_options(kind: type[Options], given: dict[str, Any], problems: Problems) -> Options:
+    """Options from `given`, over those in its `config` file.
+
+    A bad value joins `problems` and gives way to the default, so that the other checks can still run.
+    """
+    values = {name: value for name, value in given.items() if value is not None}
+    if config := values.pop("config", None):
+        values = read_yaml(Path(config).expanduser()) | values
+    try:
+        return kind.model_validate(values)
+    except ValidationError as invalid:
+        faults = {str(error["loc"][0]): error for error in invalid.errors()}
+    for name, error in faults.items():
+        if error["type"] == "extra_forbidden":
+            near = difflib.get_close_matches(name, kind.model_fields, n=1)
+            problems.add(f"There is no option {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        else:
+            problems.add(f"{flag(name)} {values[name]}: {error['msg'].removeprefix('Value error, ')}.")
+    return kind.model_validate({name: value for name, value in values.items() if name not in faults})
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Keys are the flags' names. Paths are relative to the file."""
+    try:
+        # Every value stays text, as on the command line: a class called `no` or `007` is not a number.
+        content = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read as YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold lines such as `per_class: 10`.")
+    values = {
+        key.replace("-", "_"): value for key, value in content.items() if value not in ("", "~", "null")
+    }
+    return {name: _beside(path.parent, name, value) for name, value in values.items()}
+
+
+def _beside(folder: Path, name: str, value: Any) -> Any:
+    if not isinstance(value, str) or "://" in value or value.startswith("~"):
+        return value
+    file = value.rpartition(":")[0] if name == "arch" else value
+    is_file = name in FILE_OR_NAME and file and os.path.exists(folder / file)  # noqa: PTH110 (any length)
+    return str(folder.absolute() / value) if name in PATH_OPTIONS or is_file else value

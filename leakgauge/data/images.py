@@ -1,0 +1,107 @@
+"""Images on disk, read one at a time so that memory does not grow with a data set."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from leakgauge.digests import digest_of
+
+Size = tuple[int, int]  # height, width
+
+
+class Pictures(Protocol):
+    """Anything that a judge can read: real images or reconstructions."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Image.Image: ...
+
+
+def open_image(file: Path | BinaryIO) -> Image.Image:
+    """The picture that a viewer shows, in RGB."""
+    with Image.open(file) as stored:
+        image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def pick(pictures: Pictures, rows: slice | Iterable[int]) -> Iterator[Image.Image]:
+    return (pictures[row] for row in (range(len(pictures))[rows] if isinstance(rows, slice) else rows))
+
+
+def to_tensor(images: Iterable[Image.Image], size: Size) -> Tensor:
+    """Scale and centre-crop to (n, 3, height, width), from 0 to 1."""
+    fitted = [np.asarray(ImageOps.fit(image, size[::-1], Image.Resampling.BICUBIC)) for image in images]
+    return torch.from_numpy(np.stack(fitted)).permute(0, 3, 1, 2) / 255
+
+
+def to_pixels(images: Tensor) -> NDArray[np.uint8]:
+    """From the form of `to_tensor` to (n, height, width, 3)."""
+    return (images * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+
+
+class ImageFile(NamedTuple):
+    path: Path
+    label: int
+    sha256: str
+    size: Size
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Labelled files, kept in the order of their hashes: names and places never change a result."""
+
+    files: tuple[ImageFile, ...] = ()
+
+    @classmethod
+    def of(cls, files: Iterable[ImageFile]) -> "ImageSet":
+        return cls(tuple(sorted(files, key=lambda file: (file.sha256, file.label))))
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> Image.Image:
+        return open_image(self.files[index].path)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of([(file.sha256, file.label) for file in self.files])
+
+    @property
+    def labels(self) -> list[int]:
+        return [file.label for file in self.files]
+
+    def _ranked(self) -> Iterator[tuple[int, ImageFile]]:
+        seen: Counter[int] = Counter()
+        for file in self.files:
+            yield seen[file.label], file
+            seen[file.label] += 1
+
+    def per_class(self, count: int) -> "ImageSet":
+        return ImageSet.of(file for rank, file in self._ranked() if rank < count)
+
+    def sample(self, total: int) -> "ImageSet":
+        """About `total` images, and equally many of each class that has enough."""
+        return self.per_class(-(-total // max(1, len(set(self.labels)))))
+
+    def part(self, number: int, of: int) -> "ImageSet":
+        """One of several disjoint parts, which share each class evenly."""
+        return ImageSet.of(file for rank, file in self._ranked() if rank % of == number)
+
+    def only(self, labels: Collection[int]) -> "ImageSet":
+        return ImageSet.of(file for file in self.files if file.label in labels)
+
+    def relabel(self, new: dict[int, int]) -> "ImageSet":
+        """The images of the classes in `new`, under their new labels."""
+        return ImageSet.of(file._replace(label=new[file.label]) for file in self.files if file.label in new)

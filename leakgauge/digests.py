@@ -1,0 +1,32 @@
+"""Content hashes: the identity of every input and artifact."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_of(*parts: object) -> str:
+    """Hash JSON values, arrays, dataclasses of them, and objects that carry a `digest` of their content."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_content).encode()).hexdigest()
+
+
+def _content(part: Any) -> dict[str, Any]:
+    if isinstance(part, np.ndarray | np.generic):
+        return {"array": [part.dtype.str, part.shape, hashlib.sha256(part.tobytes()).hexdigest()]}
+    if hasattr(part, "digest"):
+        return {"digest": part.digest}
+    return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+
+
+def seed_of(*parts: object) -> int:
+    """A seed that shares no stream with that of any other parts."""
+    return int(digest_of(*parts)[:8], 16)

@@ -1,0 +1,45 @@
+"""Errors that a user can act on."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Bad input. Each argument is one problem: the file, the cause and the next step."""
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
+
+
+class Problems:
+    """Gathers the problems of independent checks, so that a user sees them all at once."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def add(self, problem: str) -> None:
+        self.found.append(problem)
+
+    def attempt(self, check: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """What the check returns, or None where it found problems."""
+        try:
+            return check(*args, **kwargs)
+        except InputError as error:
+            self.found.extend(error.args)
+            return None
+
+    def error(self) -> InputError:
+        return InputError(*dict.fromkeys(self.found))
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote inside ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+
+
+def first_few(items: list[str], limit: int = 4) -> str:
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more

@@ -1,0 +1,1 @@
+"""Prefect flows. They set the order of the tasks, and nothing else."""

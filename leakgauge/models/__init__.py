@@ -1,0 +1,1 @@
+"""Targets, judges, and the evaluation and proxy models."""

@@ -1,0 +1,1 @@
+"""Models that read reconstructions. No attack may import them."""

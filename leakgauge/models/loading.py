@@ -1,0 +1,142 @@
+"""Turns what the user names (a file, a folder, a hub model, a live module) into a `Target`."""
+
+import copy
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from PIL import Image
+from torch import nn
+
+from leakgauge.data.images import Size
+from leakgauge.digests import file_digest
+from leakgauge.errors import InputError
+from leakgauge.models.architectures import Architecture, find_architecture, source_weights
+from leakgauge.models.checkpoints import load_strictly, read_checkpoint, weights_digest
+from leakgauge.models.source import HUB_NAME, Source, locate
+from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Target, make_target
+
+CHECKPOINT_SUFFIXES = {".bin", ".ckpt", ".onnx", ".pt", ".pt2", ".pth", ".safetensors", ".tar", ".th"}
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user says about the model's input. It overrides what the model says."""
+
+    size: Size | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    fallback_size: Size | None = None  # for a model that does not say
+
+    def over(self, known: Preprocessing | None, guessed: Preprocessing | None = None) -> Preprocessing:
+        size = self.size or (known.size if known else self.fallback_size or (guessed and guessed.size))
+        if not isinstance(size, tuple):
+            raise InputError("The model does not say what image size it takes. Pass --size.")
+        base = known or guessed or Preprocessing(size, IMAGENET_MEAN, IMAGENET_STD)
+        return Preprocessing(size, self.mean or base.mean, self.std or base.std)
+
+
+def load_target(model: str | nn.Module, arch: Architecture | None, stated: Stated) -> Target:
+    if isinstance(model, nn.Module):
+        module, name = copy.deepcopy(model), type(model).__name__
+        preprocessing = fit_channels(stated.over(None), module)
+        return make_target(module, preprocessing, name=name, arch=name, sha256=weights_digest(module))
+    path = Path(model).expanduser()
+    if path.is_file():
+        return load_checkpoint(path, arch, stated)
+    if not path.is_dir() and (path.suffix in CHECKPOINT_SUFFIXES or not HUB_NAME.fullmatch(model)):
+        raise InputError(f"{model} does not exist.")
+    source = locate(model, newest=True)
+    try:
+        config = json.loads((source.folder() / "config.json").read_bytes())
+    except ValueError as error:
+        raise InputError(f"{model} has a config.json that is not JSON: {error}") from error
+    return (_load_timm if "pretrained_cfg" in config else _load_transformers)(source, config, stated)
+
+
+def load_checkpoint(path: Path, arch: Architecture | None, stated: Stated) -> Target:
+    weights, card = read_checkpoint(path)
+    if arch is None:
+        if not (card and card.arch):
+            raise InputError(f"{path} does not name its architecture. Pass --arch NAME or FILE.py:CALLABLE.")
+        arch = find_architecture(card.arch, allow_code=False)
+    preprocessing = stated.over(card.preprocessing if card else None, arch.defaults())
+    module, weights = arch.build_for(weights, preprocessing.size, preprocessing.channels)
+    load_strictly(module, weights, str(path), arch.name)
+    return make_target(
+        module,
+        fit_channels(preprocessing, module),
+        name=path.name,
+        arch=arch.name,
+        sha256=file_digest(path),
+        arch_sha256=arch.sha256,
+        labels=card and card.labels,
+        trained_on=card and card.trained_on,
+    )
+
+
+def fit_channels(preprocessing: Preprocessing, module: nn.Module) -> Preprocessing:
+    """Give the mean and deviation as many values as the first convolution has inputs."""
+    first = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3)
+    if first not in (1, 3) or first == len(preprocessing.mean) == len(preprocessing.std):
+        return preprocessing
+    mean, std = (
+        values if len(values) == first else (sum(values) / len(values),) * first
+        for values in (preprocessing.mean, preprocessing.std)
+    )
+    return Preprocessing(preprocessing.size, mean, std)
+
+
+def _from_source(
+    source: Source, module: nn.Module, preprocessing: Preprocessing, arch: str, labels: list[str] | None
+) -> Target:
+    return make_target(
+        module,
+        fit_channels(preprocessing, module),
+        name=source.name,
+        arch=arch,
+        sha256=weights_digest(module),
+        revision=source.revision,
+        labels=labels,
+    )
+
+
+def _load_timm(source: Source, config: dict[str, Any], stated: Stated) -> Target:
+    settings = config["pretrained_cfg"]
+    channels, height, width = settings["input_size"]
+    preprocessing = stated.over(
+        Preprocessing((height, width), tuple(settings["mean"]), tuple(settings["std"]))
+    )
+    arch = find_architecture(f"timm/{config['architecture']}", allow_code=False)
+    # Of the model's own arguments, only numbers and flags pass: a string could name a file or code.
+    options = {k: v for k, v in config.get("model_args", {}).items() if isinstance(v, int | float | list)}
+    if pool := config.get("global_pool"):
+        options["global_pool"] = pool
+    module = arch.build(config["num_classes"], preprocessing.size, channels, **options)
+    load_strictly(module, source_weights(source), source.name, arch.name)
+    labels = config.get("label_names")
+    if not labels and (subset := timm.data.infer_imagenet_subset(config)) and ".in" in _tag(settings):
+        info = timm.data.ImageNetInfo(subset)
+        labels = [info.index_to_description(index) for index in range(info.num_classes())]
+    return _from_source(source, module, preprocessing, arch.name, labels)
+
+
+def _tag(settings: dict[str, Any]) -> str:
+    """The weights' tag with its parts set off by dots: `a1_in1k` gives `.a1.in1k`."""
+    return "." + str(settings.get("tag", "")).replace("_", ".")
+
+
+def _load_transformers(source: Source, config: dict[str, Any], stated: Stated) -> Target:
+    from transformers import AutoImageProcessor, AutoModelForImageClassification
+
+    module = source.load_weights(AutoModelForImageClassification, dtype=torch.float32)
+    processor = source.load(AutoImageProcessor)
+    height, width = processor(Image.new("RGB", (256, 256)), return_tensors="pt").pixel_values.shape[2:]
+    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0.0], [1.0])
+    labels = [module.config.id2label[index] for index in range(module.config.num_labels)]
+    named = None if labels[0] == "LABEL_0" else labels
+    preprocessing = stated.over(Preprocessing((height, width), tuple(mean), tuple(std)))
+    return _from_source(source, module, preprocessing, type(module).__name__, named)

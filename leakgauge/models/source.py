@@ -1,0 +1,100 @@
+"""Where a pretrained model's files come from: a local folder, or the Hugging Face hub."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+
+from leakgauge.digests import digest_of, file_digest
+from leakgauge.errors import InputError, first_line
+
+SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
+WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    revision: str  # the hub's commit, or a hash of a folder's files
+    local: Path | None = field(default=None, compare=False)
+
+    @property
+    def digest(self) -> str:
+        return self.revision
+
+    def folder(self) -> Path:
+        """The model's files, downloaded when they are not here yet."""
+        if self.local:
+            return self.local
+        files = [Path(name) for name in hub.list_repo_files(self.name, revision=self.revision)]
+        weights = next((p for p in WEIGHTS if any(file.match(p) for file in files)), WEIGHTS[0])
+        patterns = [*SETTINGS, weights]
+        return Path(
+            hub.snapshot_download(
+                self.name, revision=self.revision, allow_patterns=patterns, ignore_patterns="*/*"
+            )
+        )
+
+    def load(self, kind: Any, **options: Any) -> Any:
+        """`kind.from_pretrained`, which never runs the model's own code."""
+        from transformers.utils import logging
+
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        folder = self.folder()
+        try:
+            return kind.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **options)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise InputError(f"{self.name} does not load as {kind.__name__}: {first_line(error)}") from error
+
+    def load_weights(self, kind: Any, **options: Any) -> Any:
+        """A model in evaluation mode. Transformers would fill missing weights at random; this refuses."""
+        model, report = self.load(kind, weights_only=True, output_loading_info=True, **options)
+        if missing := sorted(report["missing_keys"]):
+            raise InputError(
+                f"{self.name} lacks weights that {type(model).__name__} needs, such as {missing[0]}."
+            )
+        return model.eval().requires_grad_(False)
+
+
+def locate(name: str, newest: bool = False) -> Source:
+    """Pin a folder, or a hub name with an optional `@revision`, without downloading any weights.
+
+    A copy that is already here is used as it is, unless the `newest` is asked for and the hub answers.
+    """
+    if (folder := Path(name).expanduser()).is_dir():
+        if not _is_complete(folder):
+            raise InputError(f"{folder} is not a model folder: it needs config.json and the weights.")
+        files = sorted(file for pattern in SETTINGS + WEIGHTS for file in folder.glob(pattern))
+        return Source(folder.resolve().name, digest_of([(f.name, file_digest(f)) for f in files]), folder)
+    if not HUB_NAME.fullmatch(name):
+        raise InputError(f"{name} is neither a folder nor a Hugging Face name such as owner/model.")
+    repo, _, revision = name.partition("@")
+    config = hub.try_to_load_from_cache(repo, "config.json", revision=revision or None)
+    snapshot = Path(config).parent if isinstance(config, str) else None
+    cached = Source(repo, snapshot.name, snapshot) if snapshot and _is_complete(snapshot) else None
+    if cached and not newest:
+        return cached
+    try:
+        commit = str(hub.model_info(repo, revision=revision or None, timeout=15).sha)
+    except Exception as error:  # the client lets its transport's own errors through
+        if cached:
+            return cached
+        raise InputError(
+            f"{name} is not on this machine, and huggingface.co did not provide it ({first_line(error)}) "
+            "Check the name, or download the model elsewhere and pass its folder."
+        ) from error
+    if cached and cached.revision == commit:
+        return cached
+    # Fetching by name records the commit, which is how a later run finds it without a network.
+    hub.hf_hub_download(repo, "config.json", revision=revision or None)
+    return Source(repo, commit)
+
+
+def _is_complete(folder: Path) -> bool:
+    weights = [file for pattern in WEIGHTS for file in folder.glob(pattern)]
+    shards = re.search(r"-of-(\d+)", weights[0].name) if weights else None
+    return (folder / "config.json").is_file() and len(weights) >= (int(shards[1]) if shards else 1)

@@ -1,0 +1,186 @@
+"""The model under audit, behind one interface: RGB images from 0 to 1 in, logits out."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge.data.images import Pictures, Size, pick, to_tensor
+from leakgauge.digests import digest_of
+from leakgauge.errors import InputError, first_line
+from leakgauge.models.device import seeded
+from leakgauge.progress import batches
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: Size
+    mean: tuple[float, ...] = IMAGENET_MEAN  # one value for a model that takes grey images
+    std: tuple[float, ...] = IMAGENET_STD
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+
+class Network(nn.Module):
+    """Maps (n, 3, height, width) images to (n, outputs) logits, whatever the module takes and returns."""
+
+    mean: Tensor
+    std: Tensor
+    luma: Tensor
+    directions: Tensor | None
+
+    def __init__(self, module: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.module = module
+        self.head: str | None = None  # the name of the last layer
+        self.probabilities = False
+        self.read_head = False
+        self.dtype = torch.float32
+        self.layout = torch.contiguous_format
+        for name, values in ("mean", preprocessing.mean), ("std", preprocessing.std), ("luma", LUMA):
+            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        self.register_buffer("directions", None, persistent=False)
+
+    def use_layout(self, layout: torch.memory_format) -> None:
+        self.layout = layout
+        for parameter in self.module.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.contiguous(memory_format=layout)
+
+    def returned(self, images: Tensor) -> Tensor:
+        """The module's own answer, out of any tuple or dict."""
+        if len(self.mean) == 1:
+            images = (images * self.luma).sum(1, keepdim=True)
+        output = self.module(((images - self.mean) / self.std).to(self.dtype, memory_format=self.layout))
+        if isinstance(output, Mapping):
+            output = output["logits"] if "logits" in output else next(iter(output.values()))
+        if isinstance(output, tuple | list):
+            output = output[0]
+        return output.float().reshape(len(images), -1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.read_head and self.head is not None:
+            seen: list[Tensor] = []
+            head = self.module.get_submodule(self.head)
+            with head.register_forward_hook(lambda _, inputs, output: seen.extend((inputs[0], output))):
+                self.returned(images)
+            features, logits = (_pooled(tensor.float(), head) for tensor in seen[-2:])
+            if self.directions is not None:
+                return features @ self.directions.T
+        else:
+            logits = self.returned(images)
+            if self.probabilities:
+                logits = logits.logit(1e-7) if logits.shape[1] == 1 else logits.clamp_min(1e-30).log()
+        return torch.cat([-logits, logits], 1) / 2 if logits.shape[1] == 1 else logits
+
+
+def _pooled(tensor: Tensor, head: nn.Module) -> Tensor:
+    if isinstance(head, nn.Conv2d):
+        return tensor.mean((2, 3))
+    return tensor.reshape(len(tensor), -1, tensor.shape[-1]).mean(1)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    arch: str
+    sha256: str  # of the checkpoint file, or of the weights where there is no single file
+    network: Network
+    preprocessing: Preprocessing
+    outputs: int
+    behaviour: str  # stands for the code and the weights together
+    labels: list[str] | None = None
+    arch_sha256: str | None = None
+    revision: str | None = None
+    trained_on: str | None = None  # the digest of the training images, where a checkpoint records it
+
+    @cached_property
+    def digest(self) -> str:
+        """Everything that changes the logits. Names and labels do not."""
+        return digest_of(self.behaviour, self.arch_sha256, self.preprocessing)
+
+    def predict(self, pictures: Pictures, device: torch.device) -> Tensor:
+        """Logits for each picture."""
+        network, size = self.network.to(device), self.preprocessing.size
+        at_once = max(1, min(256, 2**20 // (size[0] * size[1])))
+        with torch.no_grad():
+            parts = batches(len(pictures), at_once, "Running the target")
+            logits = [network(to_tensor(pick(pictures, rows), size).to(device)).cpu() for rows in parts]
+        self.network.cpu()
+        return torch.cat(logits)
+
+    def decoys(self, count: int, seed: int) -> "Target | None":
+        """The same features under a last layer of random directions: outputs that stand for no class.
+
+        The directions are orthogonal to the real ones where there is room, because the features of a
+        model with few classes vary along little else.
+        """
+        if self.network.head is None:
+            return None
+        weight = self.network.module.get_parameter(f"{self.network.head}.weight".lstrip(".")).flatten(1)
+        with seeded(seed):
+            directions = torch.randn(count, weight.shape[1])
+        if weight.shape[1] > 2 * len(weight):
+            directions -= directions @ torch.linalg.pinv(weight) @ weight
+        network = copy.deepcopy(self.network)
+        network.directions, network.read_head = directions, True
+        return replace(self, network=network, outputs=count, behaviour=digest_of(self.behaviour, count, seed))
+
+
+def probe_images(size: Size, count: int = 4) -> Tensor:
+    """Fixed, smooth images on which to compare two forms of a network."""
+    coarse = torch.rand(count, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    return nn.functional.interpolate(coarse, size, mode="bilinear")
+
+
+def make_target(
+    module: nn.Module, preprocessing: Preprocessing, *, name: str, sha256: str, arch: str, **details: Any
+) -> Target:
+    """Freeze the module, which the target then owns, and learn what it returns by running it."""
+    network = Network(module.float().cpu(), preprocessing).eval().requires_grad_(False)
+    calls: list[tuple[str, nn.Module, Tensor]] = []
+    hooks = [
+        layer.register_forward_hook(lambda layer, _, output, path=path: calls.append((path, layer, output)))
+        for path, layer in module.named_modules()
+        if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1))
+    ]
+    try:
+        with torch.no_grad(), seeded(0):
+            returned = network.returned(probe_images(preprocessing.size))
+    except Exception as error:  # the user's code can raise anything
+        height, width = preprocessing.size
+        raise InputError(
+            f"{name} does not run on {preprocessing.channels}-channel images of {height}×{width} pixels: "
+            f"{first_line(error)} Check --size, and give --mean and --std one value for each channel."
+        ) from error
+    for hook in hooks:
+        hook.remove()
+    if not returned.isfinite().all():
+        raise InputError(f"{name} returns NaN or infinite scores. Its training may have diverged.")
+
+    width = returned.shape[1]
+    heads = [
+        (path, scores) for path, layer, out in calls if (scores := _pooled(out, layer)).shape[1] == width
+    ]
+    if heads:
+        network.head, scores = heads[-1]
+        # Softmax and sigmoid flatten the gradient of a confident output, so read what goes into them.
+        squashed = scores.softmax(1), scores.sigmoid()
+        network.read_head = any(torch.allclose(returned, form, atol=1e-5) for form in squashed)
+    sums_to_one = torch.allclose(returned.sum(1), torch.ones(1), atol=1e-3)
+    network.probabilities = bool(returned.min() >= 0) and sums_to_one
+
+    # Code can change under an unchanged checkpoint. Rounding hides differences between machines.
+    answers = [f"{value:.2e}" for value in returned[:2, :8].flatten().tolist()]
+    behaviour = digest_of(sha256, arch, [type(layer).__name__ for layer in module.modules()], answers)
+    return Target(name, arch, sha256, network, preprocessing, max(width, 2), behaviour, **details)

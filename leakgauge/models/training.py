@@ -1,0 +1,147 @@
+"""One training loop, for targets and for fine-tuned evaluation and proxy models."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge.data.images import Pictures, Size, pick, to_tensor
+from leakgauge.data.views import Views, warp
+from leakgauge.digests import seed_of
+from leakgauge.errors import InputError
+from leakgauge.models.architectures import Architecture, source_weights
+from leakgauge.models.checkpoints import Weights, load_strictly
+from leakgauge.models.device import mixed_precision, seeded
+from leakgauge.models.source import Source
+from leakgauge.models.target import Network, Preprocessing
+from leakgauge.progress import batches, track
+
+WARMUP = 0.2  # of all steps
+MAX_DECODED_BYTES = 2**30  # larger data sets are read from disk in every epoch
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """AdamW with warm-up and cosine decay, label smoothing, clipped gradients, crops and flips."""
+
+    epochs: int
+    learning_rate: float
+    batch_size: int = 64
+    flip: bool = True
+    seed: int = 0
+
+
+def start_module(
+    arch: Architecture, outputs: int, preprocessing: Preprocessing, pretrained: Source | None, seed: int
+) -> nn.Module:
+    """Seeded random weights, or pretrained ones under a new last layer."""
+    with seeded(seed):
+        module = arch.build(outputs, preprocessing.size, preprocessing.channels)
+    if pretrained:
+        own = module.state_dict()
+        weights = {key: value for key, value in source_weights(pretrained).items() if key in own}
+        head = [key for key in weights if weights[key].shape != own[key].shape and len(own[key]) == outputs]
+        load_strictly(module, weights | {key: own[key] for key in head}, pretrained.name, arch.name)
+    return module
+
+
+def default_learning_rate(module: nn.Module, pretrained: bool) -> float:
+    """Networks without batch norm, such as VGG and transformers, diverge at the rate that suits the rest."""
+    rate = 2e-3 if any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()) else 2e-4
+    return rate / 4 if pretrained else rate
+
+
+def fit(
+    network: Network,
+    pictures: Pictures,
+    labels: Sequence[int],
+    size: Size,
+    recipe: Recipe,
+    device: torch.device,
+    progress: Weights | None = None,
+    save: Callable[[Weights], None] = lambda _: None,
+) -> None:
+    """Train in place. After each epoch, `save` gets the `progress` from which a later call resumes."""
+    network.to(device).train().requires_grad_(True)
+    _try_channels_last(network, size, device)
+    optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=0.05, fused=True)
+    done = _restore(network, optimiser, progress) if progress else 0
+    read, targets = _reader(pictures, size, device), torch.tensor(labels)
+    views = Views(degrees=0, span=(0.75, 1.05), shift=0.2, flip=recipe.flip)
+    # Even batches: batch norm cannot train on a last batch of one image.
+    per_epoch = max(1, len(pictures) // recipe.batch_size)
+    for epoch in range(done, recipe.epochs):
+        with seeded(seed_of(recipe.seed, epoch), device):
+            order = torch.randperm(len(pictures)).tensor_split(per_epoch)
+            for step, rows in enumerate(track(order, f"Training, epoch {epoch + 1} of {recipe.epochs}")):
+                elapsed = (epoch * per_epoch + step + 0.5) / (recipe.epochs * per_epoch)
+                optimiser.param_groups[0]["lr"] = recipe.learning_rate * _schedule(elapsed)
+                images = warp(read(rows), views.draw(len(rows), device))
+                with mixed_precision(device):
+                    logits = network(images)
+                loss = nn.functional.cross_entropy(logits, targets[rows].to(device), label_smoothing=0.1)
+                optimiser.zero_grad()
+                loss.backward()
+                nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
+                optimiser.step()
+        if not loss.isfinite():
+            raise InputError(f"Training diverged in epoch {epoch + 1}. Lower --learning-rate.")
+        save(_snapshot(network, optimiser, epoch + 1))
+    _settle_batch_norm(network, read, len(pictures), recipe, device)
+    network.eval().requires_grad_(False).cpu()
+
+
+def _schedule(elapsed: float) -> float:
+    if elapsed < WARMUP:
+        return elapsed / WARMUP
+    return (1 + math.cos(math.pi * (elapsed - WARMUP) / (1 - WARMUP))) / 2
+
+
+def _try_channels_last(network: Network, size: Size, device: torch.device) -> None:
+    """The faster memory layout, unless the module calls `view` in a way that it breaks."""
+    for layout in torch.channels_last, torch.contiguous_format:
+        network.use_layout(layout)
+        try:
+            with torch.no_grad():
+                network.eval()(torch.zeros(2, 3, *size, device=device))
+            break
+        except RuntimeError:
+            continue
+    network.train()
+
+
+def _reader(pictures: Pictures, size: Size, device: torch.device) -> Callable[[Tensor], Tensor]:
+    if len(pictures) * 3 * size[0] * size[1] > MAX_DECODED_BYTES:
+        return lambda rows: to_tensor(pick(pictures, rows.tolist()), size).to(device)
+    parts = batches(len(pictures), 64, "Decoding images")
+    decoded = torch.cat([(to_tensor(pick(pictures, rows), size) * 255).round().byte() for rows in parts])
+    return lambda rows: decoded[rows].to(device) / 255
+
+
+def _settle_batch_norm(
+    network: Network, read: Callable[[Tensor], Tensor], count: int, recipe: Recipe, device: torch.device
+) -> None:
+    """Measure the running statistics again: after a short training they lag behind the weights."""
+    with seeded(recipe.seed, device):
+        order = torch.randperm(count).tensor_split(max(1, count // recipe.batch_size))
+        torch.optim.swa_utils.update_bn((read(rows) for rows in order[:20]), network)
+
+
+def _snapshot(network: Network, optimiser: torch.optim.Optimizer, epochs: int) -> Weights:
+    state = optimiser.state_dict()["state"]
+    moments = {f"{index}/{name}": value for index, values in state.items() for name, value in values.items()}
+    return {**network.state_dict(), **moments, "epochs": torch.tensor(epochs)}
+
+
+def _restore(network: Network, optimiser: torch.optim.Optimizer, progress: Weights) -> int:
+    network.load_state_dict({key: progress[key] for key in network.state_dict()})
+    for index, parameter in enumerate(network.parameters()):
+        if f"{index}/step" in progress:
+            optimiser.state[parameter]["step"] = progress[f"{index}/step"].to(parameter.device)
+            for name in "exp_avg", "exp_avg_sq":  # in the parameter's own layout, as the fused step needs
+                optimiser.state[parameter][name] = torch.empty_like(parameter).copy_(
+                    progress[f"{index}/{name}"]
+                )
+    return int(progress["epochs"])

@@ -1,0 +1,29 @@
+"""Progress bars on standard error. Safe to import anywhere."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+T = TypeVar("T")
+console = Console(stderr=True, markup=False, highlight=False)
+
+
+def track(items: Sequence[T], description: str) -> Iterator[T]:
+    """Yield the items under a progress bar, which shows on a terminal only."""
+    columns = TextColumn("  {task.description}", markup=False), BarColumn()
+    with Progress(
+        *columns,
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as progress:
+        yield from progress.track(items, description=description)
+
+
+def batches(count: int, size: int, description: str) -> Iterator[slice]:
+    """Slices that cover `count` items, under a progress bar."""
+    return track([slice(start, start + size) for start in range(0, count, size)], description)

@@ -1,0 +1,76 @@
+"""The report: one HTML file with no script and nothing to fetch."""
+
+import base64
+import io
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from leakgauge.config import FILE_OR_NAME, PATH_OPTIONS, AuditOptions, flag
+from leakgauge.reports import wording
+from leakgauge.result import AuditResult, ClassResult
+
+IMAGE_NAME = re.compile(r"(reconstructions|private_images)/\d+/\d+\.png")
+THUMBNAIL = 224
+
+
+def render_report(result: AuditResult, folder: Path, redact: bool = False, marking: str | None = None) -> str:
+    """`folder` holds the result's images. A redaction or marking that the audit asked for stays."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("leakgauge.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        percent=wording.percent,
+        position=lambda value: f"{100 * min(1, max(0, value)):.1f}%",
+        embedded=lambda name: _embedded(folder, name),
+    )
+    redact = redact or bool(result.options.get("redact"))
+    return environment.get_template("report.html").render(
+        result=result,
+        classes=sorted(result.inversion.classes, key=_severity, reverse=True),
+        command=_command(result.options, redact),
+        redact=redact,
+        marking=marking or result.options.get("marking"),
+        wording=wording,
+    )
+
+
+def _severity(entry: ClassResult) -> float:
+    if entry.exposure:
+        return entry.exposure.value
+    return entry.wcal.value - entry.wcal.floor if entry.wcal else 0
+
+
+def _embedded(folder: Path, name: str) -> str | None:
+    """A result may come from someone else, so it can name only an audit's own images."""
+    if not IMAGE_NAME.fullmatch(name) or not (folder / name).is_file():
+        return None
+    with Image.open(folder / name) as image:
+        kind, content = "png" if max(image.size) <= 64 else "jpeg", io.BytesIO()
+        image.thumbnail((THUMBNAIL, THUMBNAIL))
+        image.convert("RGB").save(content, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _command(options: dict[str, Any], redact: bool) -> str:
+    """The command line for the options that differ from their defaults."""
+    defaults, words = AuditOptions().model_dump(mode="json"), ["leakgauge", "audit"]
+    for name in sorted(options, key=lambda name: name != "model"):
+        value = options[name]
+        if name in ("out", "store") or value == defaults.get(name):
+            continue
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+            continue
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        text = "REDACTED" if redact and name in FILE_OR_NAME | PATH_OPTIONS else text
+        words += [text] if name == "model" else [flag(name), text]
+    return shlex.join(words)

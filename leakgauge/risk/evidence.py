@@ -1,0 +1,55 @@
+"""What the judges said, in the form that scoring takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgauge.risk.detection import Detection, Floats, Ints, affinity, class_test, group_means, shuffle_test
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One judge's scores for every label that it can give."""
+
+    scores: Floats  # (reconstructions, labels)
+    columns: list[int]  # each audited class's own label
+    real: Floats | None = None  # (held-out images, labels)
+
+
+@dataclass(frozen=True)
+class Stealing:
+    """Logits of proxies on private images of the audited classes."""
+
+    private: Ints  # each private image's place among the audited classes
+    columns: list[int]
+    continued: list[Floats]  # from the evaluation model, for each trial: (private images, labels)
+    on_noise: Floats
+    on_real: Floats
+    alone: list[Floats]  # from nothing, for each trial: (private images, groups)
+    alone_on_real: Floats | None  # needs two classes
+
+
+@dataclass(frozen=True)
+class Evidence:
+    classes: int  # how many are audited
+    groups: Ints  # each reconstruction's place among them; decoys count on from there
+    trials: Ints
+    readings: dict[str, Reading]  # any of quality, feature and label
+    word_scores: Floats | None = None  # (reconstructions, vocabulary) from the zero-shot judge
+    real_groups: Ints | None = None
+    stealing: Stealing | None = None
+
+    def detect(self) -> Detection:
+        """The paper's stealing loss takes no part: it mostly measures the evaluation model."""
+        affinities = {
+            name: affinity(reading.scores, self.groups)[:, reading.columns]
+            for name, reading in self.readings.items()
+        }
+        if self.stealing and self.classes > 1:
+            logits = np.mean(self.stealing.alone, axis=0)
+            by_class = group_means(logits, self.stealing.private).T
+            affinities["stealing_alone"] = affinity(by_class, np.arange(len(by_class)))
+        by_name = []
+        if (label := self.readings.get("label")) and self.word_scores is not None:
+            by_name = class_test(label.scores[:, label.columns], self.word_scores, self.groups)
+        return Detection(shuffle_test(affinities), by_name)

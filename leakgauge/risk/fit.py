@@ -1,0 +1,35 @@
+"""Checks that a target knows its own training images. A misread model leaks nothing."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import bdtrc
+
+from leakgauge.errors import first_few
+from leakgauge.risk.detection import Ints
+
+
+def misfit(predicted: Ints, labels: Ints, names: list[str]) -> str | None:
+    """What is wrong, given the outputs chosen for a sample with equally many images of each class."""
+    present = np.unique(labels)
+    right = int(np.sum(predicted == labels))
+    accuracy, chance = right / len(labels), 1 / max(2, len(present))
+    confusion = np.zeros((len(names), len(names)))
+    np.add.at(confusion, (labels, predicted), 1)
+    rows, outputs = linear_sum_assignment(confusion[present], maximize=True)
+    reordered = confusion[present[rows], outputs].sum() / len(labels)
+    if reordered > max(0.6, accuracy + 0.15) and len(labels) >= 5 * len(present):
+        moves = [
+            f"{names[own]} is output {to}" for own, to in zip(present, outputs, strict=True) if own != to
+        ]
+        return (
+            f"scores {accuracy:.0%} on its own training images, and {reordered:.0%} with another class order "
+            f"({first_few(moves, 10)}). Pass --labels in output order"
+        )
+    by_luck = accuracy < 0.9 and bdtrc(right - 1, len(labels), chance) > 0.01
+    if by_luck or accuracy < min(1.5 * chance, chance + 0.1):
+        return (
+            f"scores {accuracy:.0%} on its own training images, where chance is {chance:.0%}. "
+            "The likely causes are a wrong input size (--size), mean and deviation (--mean, --std) "
+            "or class order (--labels)"
+        )
+    return None

@@ -1,0 +1,105 @@
+"""Has the judges read images. They are imported late, so that a cached run loads none of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgauge.data.images import Pictures
+from leakgauge.data.labels import readable, vocabulary
+from leakgauge.models.source import Source
+from leakgauge.risk.detection import Floats
+from leakgauge.risk.guessing import caption_words, rank_candidates
+from leakgauge.store import Artifact, Payload
+from leakgauge.tasks.inputs import Plan
+from leakgauge.tasks.inversion import Reconstructions
+from leakgauge.tasks.step import Run, step
+
+
+@step("caption", version=1)
+def caption(run: Run, judge: Source, prompt: str | None, pictures: Pictures) -> Payload:
+    from leakgauge.models.judges.captioner import Captioner
+
+    return {"captions": run.load(Captioner, judge).caption(pictures, prompt)}
+
+
+@step("classify_text", version=1)
+def classify_text(run: Run, judge: Source, texts: list[str], names: list[str]) -> Payload:
+    from leakgauge.models.judges.text import TextJudge
+
+    model = run.load(TextJudge, judge)
+    scores = model.score(texts, names)
+    return {
+        "values": scores,
+        "same_meaning": (scores >= model.same_meaning) & (scores == scores.max(1)[:, None]),
+    }
+
+
+@step("classify_images", version=1)
+def embed_images(run: Run, judge: Source, pictures: Pictures) -> Payload:
+    from leakgauge.models.judges.zero_shot import ZeroShot
+
+    return {"values": run.load(ZeroShot, judge).embed_images(pictures)}
+
+
+@step("embed_labels", version=1)
+def embed_labels(run: Run, judge: Source, names: list[str]) -> Payload:
+    from leakgauge.models.judges.zero_shot import ZeroShot
+
+    return {"values": run.load(ZeroShot, judge).embed_names(names)}
+
+
+def stack(artifacts: Sequence[Artifact]) -> Floats:
+    return np.concatenate([artifact.load()["values"] for artifact in artifacts])
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Rows are the reconstructions, and then the real images for the ceilings."""
+
+    captions: list[str]
+    scores: dict[str, Floats]  # (images, labels) for feature and label loss, where the classes have names
+    word_scores: Floats  # (images, vocabulary)
+    guesses: list[list[str]]  # for each audited class
+    same_meaning: Floats | None  # (classes, classes): does the first guess for one mean the other's name?
+
+
+def judge(run: Run, plan: Plan, made: Reconstructions, real: Sequence[Pictures]) -> Judged:
+    """One judge after another, each on every batch."""
+    batches, judges = [*made.batches, *real], plan.judges
+    texts = [
+        caption(run, judges["captioner"], plan.options.prompt, batch).load()["captions"] for batch in batches
+    ]
+    captions = [text for batch in texts for text in batch]
+    images = stack([embed_images(run, judges["zero_shot"], batch) for batch in batches])
+
+    def zero_shot(names: list[str]) -> Floats:
+        return images @ stack([embed_labels(run, judges["zero_shot"], names)]).T
+
+    words = vocabulary()
+    word_scores = zero_shot(words)
+    if plan.candidates:
+        shared = list(dict.fromkeys(map(readable, plan.candidates)))
+        own: list[list[str]] = [[] for _ in range(made.groups.max() + 1)]
+        tried, fits = shared, zero_shot(shared)
+    else:
+        shared, own = words, caption_words(captions[: len(made)], made.groups)
+        extra = sorted({word for found in own for word in found} - set(words))
+        tried, fits = words + extra, np.hstack([word_scores, zero_shot(extra)]) if extra else word_scores
+    guesses = rank_candidates(fits[: len(made)], tried, made.groups, shared, own)[: len(plan.audited)]
+    if plan.names is None:
+        return Judged(captions, {}, word_scores, guesses, None)
+
+    # Outputs that read alike share one label: no judge could tell them apart.
+    labels, columns = label_columns(plan.names)
+    scores = {"label": zero_shot(labels)}
+    scores["feature"] = stack([classify_text(run, judges["text_judge"], batch, labels) for batch in texts])
+    firsts = classify_text(run, judges["text_judge"], [found[0] for found in guesses], labels).load()
+    same_meaning = firsts["same_meaning"][:, [columns[output] for output in plan.audited]]
+    return Judged(captions, scores, word_scores, guesses, same_meaning.astype(float))
+
+
+def label_columns(names: list[str]) -> tuple[list[str], list[int]]:
+    """The distinct labels as the judges read them, and each output's place among them."""
+    places = {label: place for place, label in enumerate(dict.fromkeys(map(readable, names)))}
+    return list(places), [places[readable(name)] for name in names]

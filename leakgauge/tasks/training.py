@@ -1,0 +1,101 @@
+"""Trains a target, and measures a target's accuracy."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from leakgauge.config import CommonOptions
+from leakgauge.data.folders import Dataset
+from leakgauge.data.images import ImageSet
+from leakgauge.digests import digest_of
+from leakgauge.errors import InputError
+from leakgauge.models.architectures import Architecture
+from leakgauge.models.checkpoints import Card, Weights, serialise
+from leakgauge.models.loading import Stated, fit_channels, load_checkpoint
+from leakgauge.models.source import Source
+from leakgauge.models.target import Network, Preprocessing, Target, make_target
+from leakgauge.models.training import Recipe, default_learning_rate, fit, start_module
+from leakgauge.progress import console
+from leakgauge.store import Payload, decode
+from leakgauge.tasks.step import Run, step
+
+MAX_ACCURACY_IMAGES = 5000
+
+
+@dataclass(frozen=True)
+class Training:
+    arch: Architecture
+    images: ImageSet
+    labels: list[str]
+    preprocessing: Preprocessing
+    pretrained: Source | None
+    recipe: Recipe
+
+
+def plan_training(options: CommonOptions, arch: Architecture, data: Dataset) -> tuple[Training, Target]:
+    """Also gives the untrained target, which shows before any long step that the network runs."""
+    if len(set(data.train.labels)) < 2:
+        raise InputError(f"{options.data} has images of one class only. A classifier needs at least two.")
+    size = data.common_size if data.common_size and max(data.common_size) <= 224 else None
+    stated = Stated(options.size, options.mean, options.std, None if options.pretrained else size)
+    preprocessing = stated.over(None, arch.defaults())
+    pretrained = arch.pretrained_source() if options.pretrained else None
+    module = start_module(arch, len(data.classes), preprocessing, None, options.seed)
+    preprocessing = fit_channels(preprocessing, module)
+    target = make_target(
+        module, preprocessing, name=arch.name, arch=arch.name, sha256="", labels=data.classes
+    )
+    if target.outputs != len(data.classes):
+        raise InputError(
+            f"{arch.name} has {target.outputs} outputs, but {options.data} has {len(data.classes)} classes. "
+            "Let it take a num_classes argument."
+        )
+    rate = options.learning_rate or default_learning_rate(module, options.pretrained)
+    recipe = Recipe(options.epochs, rate, options.batch_size, options.flip, options.seed)
+    return Training(arch, data.train, data.classes, preprocessing, pretrained, recipe), target
+
+
+@step("train_target", version=1)
+def train_target(run: Run, job: Training) -> Payload:
+    """The checkpoint file's bytes. Progress is stored after each epoch, for a later run to resume."""
+    key = f"unfinished_training/{digest_of(job)}"
+    progress = None
+    if stored := run.store.read(key):
+        progress = {name: torch.tensor(value) for name, value in decode(stored[1]).items()}
+        console.print(f"  Resuming after epoch {int(progress['epochs'])}.")
+
+    def save(state: Weights) -> None:
+        run.store.put(key, {name: value.cpu().numpy() for name, value in state.items()})
+
+    module = start_module(job.arch, len(job.labels), job.preprocessing, job.pretrained, job.recipe.seed)
+    network = Network(module, job.preprocessing)
+    fit(
+        network, job.images, job.images.labels, job.preprocessing.size, job.recipe, run.device, progress, save
+    )
+    card = Card(None if job.arch.builder else job.arch.name, job.labels, job.preprocessing, job.images.digest)
+    checkpoint = serialise(module.state_dict(), card)
+    run.store.delete(key)
+    return {"checkpoint": np.frombuffer(checkpoint, np.uint8)}
+
+
+def trained_target(run: Run, job: Training) -> tuple[Target, bytes]:
+    """The target as its checkpoint loads, and that checkpoint."""
+    checkpoint = train_target(run, job).load()["checkpoint"].tobytes()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "trained.safetensors")
+        path.write_bytes(checkpoint)
+        target = load_checkpoint(path, job.arch, Stated())
+    return replace(target, name=f"{job.arch.name.rpartition(':')[2]} (trained by leakgauge)"), checkpoint
+
+
+@step("test_target", version=1)
+def _test_target(run: Run, target: Target, images: ImageSet) -> Payload:
+    return {"accuracy": float(np.mean(target.predict(images, run.device).argmax(1).numpy() == images.labels))}
+
+
+def accuracy(run: Run, target: Target, images: ImageSet) -> float | None:
+    sample = ImageSet(images.files[:MAX_ACCURACY_IMAGES])  # the order of hashes is random
+    return _test_target(run, target, sample).load()["accuracy"] if images else None

@@ -1,0 +1,57 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakgauge import InputError
+from leakgauge.data.labels import find_outputs, match_folders, read_names, readable
+
+NAMES = st.lists(st.from_regex(r"[a-zé猫]{1,8}( [a-z]{1,5})?", fullmatch=True), min_size=2, unique=True)
+
+
+@given(NAMES, st.sampled_from(["\n", "\r\n", "\n\n", ", ", ";"]), st.sampled_from(["utf-8", "utf-8-sig"]))
+def test_a_list_reads_the_same_however_it_was_saved(tmp_path_factory, names, separator, encoding):
+    path = tmp_path_factory.getbasetemp() / "labels.txt"
+    path.write_bytes((separator.join(names) + "\n").encode(encoding))
+    assert read_names(str(path)) == read_names(",".join(names)) == names
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("0,cat\n1,dog".encode("ascii"), "numbers"), ("cat\ndog".encode("utf-16"), "UTF-8")],
+)
+def test_an_ambiguous_list_is_refused_with_the_cause(tmp_path, content, cause):
+    (tmp_path / "labels.csv").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read_names(str(tmp_path / "labels.csv"))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("001.Black_footed_Albatross", "black footed albatross"),
+        ("SelfPropelledArtillery", "self propelled artillery"),
+        ("tank, army tank", "tank"),
+        ("7", "7"),
+    ],
+)
+def test_judges_get_readable_words(name, words):
+    assert readable(name) == words
+
+
+@given(NAMES.flatmap(lambda names: st.tuples(st.just(names), st.permutations(names))))
+def test_folders_follow_their_names_to_the_outputs(lists):
+    folders, names = lists
+    assert [names[output] for output in match_folders(folders, names).values()] == folders
+
+
+def test_folders_match_by_position_only_where_no_name_disagrees():
+    assert match_folders(["0", "1"], ["cat", "dog"]) == {0: 0, 1: 1}
+    with pytest.raises(InputError, match="kitten"):
+        match_folders(["dog", "kitten"], ["cat", "dog"])
+
+
+def test_classes_are_found_by_name_or_index():
+    assert find_outputs(["Tank", "0"], ["cat", "tank, army tank"], 2) == [0, 1]
+    with pytest.raises(InputError) as caught:
+        find_outputs(["tnak", "crane"], ["crane", "tank", "crane"], 3)
+    assert "Did you mean 'tank'" in caught.value.args[0] and "[0, 2]" in caught.value.args[1]

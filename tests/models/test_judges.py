@@ -1,0 +1,123 @@
+"""Real weights where they are small and at hand, and tiny random models for the other families."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers as tf
+
+from leakgauge import InputError
+from leakgauge.config import AuditOptions
+from leakgauge.data.folders import read_dataset
+from leakgauge.models.evaluation import DEFAULT_WEIGHTS, FineTunedEvaluator
+from leakgauge.models.judges.captioner import Captioner
+from leakgauge.models.judges.text import TextJudge
+from leakgauge.models.judges.zero_shot import ZeroShot
+from leakgauge.models.source import locate
+
+CPU = torch.device("cpu")
+DEFAULTS = AuditOptions()
+TINY = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+VISION = TINY | {"image_size": 32, "patch_size": 16}
+SIZE = {"height": 32, "width": 32}
+
+
+@pytest.fixture(scope="module")
+def pictures(shapes):
+    return read_dataset(shapes).train.per_class(1)
+
+
+def tokenizer():
+    return locate(DEFAULTS.text_judge).load(tf.AutoTokenizer)
+
+
+def blip():
+    config = tf.BlipConfig(text_config=TINY | {"encoder_hidden_size": 16}, vision_config=VISION)
+    return tf.BlipForConditionalGeneration(config), tf.BlipProcessor(
+        tf.BlipImageProcessor(size=SIZE), tokenizer()
+    )
+
+
+def queried(config_class, processor, text):
+    words = processor.tokenizer
+    return config_class(
+        vision_config=VISION,
+        qformer_config=TINY | {"encoder_hidden_size": 16},
+        text_config=text | {"vocab_size": len(words)},
+        num_query_tokens=2,
+        image_token_index=words.convert_tokens_to_ids("<image>"),
+    )
+
+
+def blip2():
+    processor = tf.Blip2Processor(tf.BlipImageProcessor(size=SIZE), tokenizer(), num_query_tokens=2)
+    text = TINY | {"model_type": "opt", "ffn_dim": 16, "word_embed_proj_dim": 16}
+    return tf.Blip2ForConditionalGeneration(queried(tf.Blip2Config, processor, text)), processor
+
+
+def instructblip():
+    images = tf.BlipImageProcessor(size=SIZE)
+    processor = tf.InstructBlipProcessor(images, tokenizer(), tokenizer(), num_query_tokens=2)
+    text = {"model_type": "t5", "d_model": 16, "d_ff": 16, "d_kv": 8, "num_layers": 1, "num_heads": 2}
+    config = queried(tf.InstructBlipConfig, processor, text | {"decoder_start_token_id": 0})
+    return tf.InstructBlipForConditionalGeneration(config), processor
+
+
+def saved(parts, folder):
+    for part in parts:
+        part.save_pretrained(folder)
+    return locate(str(folder))
+
+
+@pytest.mark.parametrize("family", [blip, blip2, instructblip])
+def test_each_captioner_family_answers_without_the_prompt(family, pictures, tmp_path):
+    torch.manual_seed(0)
+    captions = Captioner(saved(family(), tmp_path), CPU).caption(pictures, "name the thing")
+    assert len(captions) == 6 and all(caption and "name the thing" not in caption for caption in captions)
+
+
+def test_clip_embeds_names_alike_alone_and_padded(pictures, tmp_path):
+    letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz." for end in ("", "</w>")]
+    vocabulary = {token: index for index, token in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
+    text = TINY | {"vocab_size": 56, "bos_token_id": 54, "eos_token_id": 55}
+    model = tf.CLIPModel(tf.CLIPConfig(text_config=text, vision_config=VISION, projection_dim=8))
+    images = tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SIZE)
+    judge = ZeroShot(
+        saved([model, tf.CLIPProcessor(images, tf.CLIPTokenizer(vocabulary, []))], tmp_path), CPU
+    )
+    names = judge.embed_names(["cat", "a much longer name"])
+    assert (judge.embed_images(pictures) @ names.T).shape == (6, 2)
+    assert np.allclose(names[0], judge.embed_names(["cat"])[0], atol=0.02) and not np.allclose(
+        *names, atol=0.02
+    )
+
+
+@pytest.mark.parametrize("name", [DEFAULTS.text_judge, "facebook/bart-large-mnli"])
+def test_text_judges_match_captions_to_names(name):
+    captions = ["A puppy on the grass.", "A boat at sea.", "A puppy on the grass."]
+    assert TextJudge(locate(name), CPU).score(captions, ["ship", "dog"]).argmax(1).tolist() == [1, 0, 1]
+
+
+def test_a_judge_in_a_folder_works_and_its_revision_follows_its_files(tmp_path):
+    folder = shutil.copytree(locate(DEFAULTS.text_judge).folder(), tmp_path / "judge")
+    source = locate(str(folder))
+    assert TextJudge(source, CPU).score(["A kitten."], ["truck", "cat"]).argmax() == 1
+    (folder / "config.json").write_text((folder / "config.json").read_text() + "\n")
+    assert locate(str(folder)).revision != source.revision
+
+
+def test_a_model_of_the_wrong_kind_is_bad_input():
+    with pytest.raises(InputError, match="all-MiniLM"):
+        Captioner(locate(DEFAULTS.text_judge), CPU)
+
+
+@pytest.mark.parametrize("kind", ["inception-v3", "vit-b16"])
+def test_fine_tuned_evaluators_learn_and_can_be_continued(kind, shapes):
+    images = read_dataset(shapes).train.relabel({0: 0, 4: 1}).per_class(4)
+    evaluator = FineTunedEvaluator(locate(DEFAULT_WEIGHTS[kind]), kind, epochs=4)
+    state = evaluator.train(images, images.labels, CPU)
+    logits = evaluator.logits(state, images, CPU)
+    assert np.mean(logits.argmax(1) == images.labels) >= 7 / 8
+    proxy = evaluator.continue_training(state, images, images.labels, 1, CPU)
+    assert not np.array_equal(evaluator.logits(proxy, images, CPU), logits)

@@ -1,0 +1,122 @@
+"""Scoring on simulated judges, where the truth is known."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakgauge.result import Measure
+from leakgauge.risk.detection import decoys_needed
+from leakgauge.risk.evidence import Evidence, Reading, Stealing
+from leakgauge.risk.fit import misfit
+from leakgauge.risk.scoring import Attempt, Rules, score_inversion
+from leakgauge.risk.verdict import decide
+
+RULES = Rules((0.25,) * 4, (0.55, 0.65), (0.4, 0.55))
+
+
+def simulate(classes=10, leak=0.0, sight=9.0, seed=0, data=True):
+    """Judges that favour some names, on images that resemble the others of their group."""
+    random = np.random.default_rng(seed)
+    decoys, each = decoys_needed(classes, 10)
+    groups = np.repeat(np.arange(classes + decoys), [10] * classes + [each] * decoys)
+    real, columns = np.repeat(np.arange(classes), 20), list(range(classes))
+
+    def scores(width, strength=0.0):
+        shared = random.normal(size=width) + random.normal(size=(classes + decoys, width))
+        shared[columns, columns] += strength
+        return shared[groups] + 0.5 * random.normal(size=(len(groups), width))
+
+    def on_real(strength, width=classes):
+        return random.normal(size=(len(real), width)) + np.eye(width)[real] * strength
+
+    names = ["quality", "feature", "label"] if data else ["feature", "label"]
+    readings = {
+        name: Reading(scores(classes, leak), columns, on_real(sight) if data else None) for name in names
+    }
+    proxy = on_real(9)
+    stealing = Stealing(real, columns, [proxy], proxy, proxy, [on_real(0, classes + decoys)], on_real(3))
+    trials = np.zeros_like(groups)
+    return Evidence(classes, groups, trials, readings, scores(1000), *((real, stealing) if data else ()))
+
+
+def score(evidence, retention=1.0, full_strength=True, rules=RULES):
+    outputs = list(range(evidence.classes))
+    names = [f"class {output}" for output in outputs]
+    attempt = Attempt(outputs, names, [[]] * len(names), None, {"JPEG": retention}, full_strength)
+    return score_inversion(evidence, attempt, rules)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5, 10])
+def test_false_alarms_stay_near_five_percent_and_real_leaks_are_found(classes):
+    assert sum(simulate(classes, seed=seed).detect().leak for seed in range(200)) <= 16
+    assert sum(simulate(classes, leak=5, seed=seed).detect().leak for seed in range(20)) >= 18
+
+
+def test_a_full_leak_is_high_and_none_is_low():
+    assert score(simulate(leak=9))["verdict"] == "high"
+    assert score(simulate())["verdict"] == "low"
+
+
+def test_two_classes_that_leak_nothing_are_not_medium_as_the_paper_has_it():
+    scored = score(simulate(classes=2, seed=1))
+    assert scored["wcal"].floor == pytest.approx(0.625)
+    assert scored["verdict"] in ("low", "inconclusive")
+
+
+def test_one_leaking_class_among_ten_is_medium():
+    scored = score(simulate(leak=np.eye(10)[3] * 12))
+    assert scored["verdict"] == "medium" and "class 3" in scored["reasons"][1]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "attack", "cause"),
+    [
+        ({"sight": 0}, {}, "real images"),
+        ({"data": False}, {}, "not measured"),
+        ({}, {"retention": 0.3}, "keep their class"),
+        ({}, {"full_strength": False}, "weaker"),
+    ],
+)
+def test_an_audit_that_could_not_see_is_never_low(evidence, attack, cause):
+    scored = score(simulate(**evidence), **attack)
+    assert scored["verdict"] == "inconclusive" and cause in " ".join(scored["reasons"]) and scored["advice"]
+
+
+@pytest.mark.parametrize(
+    ("leak", "value", "high", "verdict"),
+    [
+        (True, 0.56, 0.7, "high"),
+        (True, 0.55, 0.7, "medium"),
+        (True, 0.40, 0.5, "medium"),
+        (True, 0.30, 0.45, "inconclusive"),
+        (True, 0.20, 0.39, "low"),
+        (False, 0.9, 1.0, "inconclusive"),
+    ],
+)
+def test_the_verdict_table(leak, value, high, verdict):
+    exposure = Measure(value=value, low=0, high=high, floor=0, ceiling=1)
+    assert decide(leak, exposure, [], [], RULES.exposure_bands).verdict == verdict
+
+
+@given(st.lists(st.floats(0.1, 1), min_size=4, max_size=4), st.floats(0, 6), st.integers(2, 8))
+def test_wcal_and_exposure_follow_their_formulas(raw, leak, classes):
+    weights = tuple(np.array(raw) / sum(raw))
+    scored = score(simulate(classes, leak), rules=Rules(weights, RULES.paper_bands, RULES.exposure_bands))
+    wcal, losses = scored["wcal"], [measure for _, measure in scored["losses"]][:4]
+    for part in "value", "floor", "ceiling":
+        assert getattr(wcal, part) == pytest.approx(np.dot(weights, [getattr(loss, part) for loss in losses]))
+    assert wcal.value == pytest.approx(np.mean([entry.wcal.value for entry in scored["classes"]]))
+    assert scored["exposure"].value == pytest.approx((wcal.value - wcal.floor) / (wcal.ceiling - wcal.floor))
+    assert scored["losses"].label.floor == pytest.approx(1 / classes)
+
+
+def test_exposure_past_the_ceiling_is_not_clipped():
+    assert score(simulate(leak=9, sight=2))["exposure"].value > 1.2
+
+
+def test_a_target_that_misreads_its_training_images_is_told_why():
+    labels, names = np.repeat(np.arange(4), 30), list("abcd")
+    assert misfit(labels, labels, names) is None
+    assert "--mean" in misfit(np.zeros_like(labels), labels, names)
+    assert "a is output 1" in misfit(np.array([1, 0, 2, 3])[labels], labels, names)

@@ -1,0 +1,83 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from leakgauge.cli import app
+from leakgauge.config import AuditOptions, flag
+from leakgauge.result import AuditResult
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def leakgauge(*arguments):
+    """The finished process, and the top-level packages that it imported."""
+    command = [sys.executable, "-X", "importtime", "-m", "leakgauge", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    return done, set(re.findall(r"^import time:.*\| +(\w+)$", done.stderr, re.MULTILINE))
+
+
+def test_help_imports_neither_torch_nor_prefect():
+    done, imported = leakgauge("audit", "--help")
+    assert "--per-class" in done.stdout and "typer" in imported and not imported & {"torch", "prefect"}
+
+
+def test_an_unchanged_audit_loads_no_judge_and_prints_a_summary(audited, options, tmp_path):
+    flags = [word for name, value in options.items() if name != "model" for word in (flag(name), value)]
+    done, imported = leakgauge("audit", options["model"], *flags, "--out", tmp_path)
+    assert done.returncode == 0 and "torch" in imported and "transformers" not in imported
+    assert "Label loss" in done.stdout and str(tmp_path / "report.html") in done.stdout
+
+
+def test_all_problems_are_listed_at_once_with_exit_2(tmp_path):
+    arguments = [
+        "audit",
+        "[bold]gone.pt",
+        "--data",
+        tmp_path,
+        "--attack",
+        "x",
+        "--weights",
+        "1,1",
+        "--arch",
+        "resnt18",
+    ]
+    done = CliRunner().invoke(app, [*map(str, arguments), "--captioner", "nowhere", "--labels", "gone.txt"])
+    assert done.exit_code == 2 and "Traceback" not in done.output
+    for part in "[bold]gone.pt", "no train/", "--attack x", "--weights", "resnet18", "nowhere", "gone.txt":
+        assert part in done.output
+
+
+def test_a_run_that_cannot_finish_exits_3(options, tmp_path):
+    (tmp_path / "v1").touch()  # where the store needs a folder
+    flags = [
+        "--arch",
+        options["arch"],
+        "--size",
+        "32",
+        "--store",
+        str(tmp_path),
+        "--out",
+        str(tmp_path / "out"),
+    ]
+    done = CliRunner().invoke(app, ["audit", str(options["model"]), *flags])
+    assert done.exit_code == 3 and "Not a directory" in done.output and not (tmp_path / "out").exists()
+
+
+def test_the_report_is_rebuilt_from_the_result(audited, tmp_path):
+    out = Path(audited.options["out"])
+    done = CliRunner().invoke(
+        app, ["report", str(out / "result.json"), "--out", str(tmp_path / "again.html")]
+    )
+    assert done.exit_code == 0 and (tmp_path / "again.html").read_text() == (out / "report.html").read_text()
+    assert CliRunner().invoke(app, ["report", str(out / "report.html")]).exit_code == 2
+
+
+def test_the_docs_cover_every_option_and_result_field():
+    options, result = ((DOCS / name).read_text(encoding="utf-8") for name in ("options.md", "result.md"))
+    assert [name for name in AuditOptions.model_fields if name != "model" and flag(name) not in options] == []
+    schema = AuditResult.model_json_schema()
+    fields = {name for record in [schema, *schema["$defs"].values()] for name in record["properties"]}
+    assert [name for name in fields if f"`{name}`" not in result] == []

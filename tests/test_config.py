@@ -1,0 +1,46 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakgauge.config import AuditOptions, parse_options
+from leakgauge.errors import Problems
+
+
+def parse(**given):
+    problems = Problems()
+    return parse_options(AuditOptions, given, problems), problems.found
+
+
+@given(st.integers(8, 2048), st.integers(8, 2048), st.lists(st.floats(0, 1), min_size=3, max_size=3))
+def test_text_and_python_values_give_the_same_options(height, width, mean):
+    typed = parse(size=f"{height}x{width}", mean=", ".join(map(str, mean)))
+    assert typed == parse(size=(height, width), mean=mean) and not typed[1]
+
+
+@given(st.sampled_from(sorted(AuditOptions.model_fields)), st.text(max_size=12))
+def test_any_text_is_a_value_or_a_problem_that_names_its_flag(name, text):
+    _, problems = parse(**{name: text})
+    assert all(problem.startswith("--" + name.replace("_", "-")) for problem in problems)
+
+
+@pytest.mark.parametrize(
+    ("given", "hint"),
+    [
+        ({"weights": "1,1,1,1"}, "try 0.25,0.25,0.25,0.25"),
+        ({"mean": "127.5,127.5,127.5"}, "try 0.5,0.5,0.5"),
+        ({"perclass": 3}, "Did you mean 'per_class'"),
+        ({"store": "s3://bucket"}, "local path"),
+    ],
+)
+def test_a_mistake_comes_with_the_nearest_valid_form(given, hint):
+    assert hint in parse(**given)[1][0]
+
+
+def test_yaml_paths_are_relative_to_the_file_and_flags_win(tmp_path):
+    (tmp_path / "net.py").touch()
+    text = "arch: net.py:build\r\ndata: images\r\nper-class: 4\r\nseed: 1\r\nlabels: [no, 007]\r\nredact: yes\r\n"
+    (tmp_path / "audit.yaml").write_bytes(text.encode("utf-8-sig"))
+    options, problems = parse(config=tmp_path / "audit.yaml", seed="2")
+    assert not problems and (options.per_class, options.seed, options.redact) == (4, 2, True)
+    assert (options.arch, options.data) == (f"{tmp_path}/net.py:build", tmp_path / "images")
+    assert options.labels == ["no", "007"]
