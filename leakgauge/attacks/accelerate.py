@@ -1,7 +1,9 @@
 """A faster copy of a target's network, and how many images it can take at once."""
 
 import copy
+import itertools
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -9,31 +11,37 @@ from torch import Tensor, nn
 from leakgauge.models.device import fast_dtype
 from leakgauge.models.target import Network, Target, probe_images
 
-CPU_ACTIVATION_BYTES = 96 * 2**20  # small batches stay in the processor's cache
+CPU_ACTIVATION_BYTES = 192 * 2**20  # larger batches are no faster
 
 
+@torch.no_grad()
 def accelerate(target: Target, device: torch.device) -> Network:
-    """Try each speed-up on a copy, and keep those that leave the logits as they were."""
-    network = copy.deepcopy(target.network).to(device)
+    """A copy with as many of the speed-ups as leave its logits as they were."""
     probe = probe_images(target.preprocessing.size).to(device)
-    changes: list[tuple[Callable[[Network], None], float]] = [
-        (lambda trial: _fold_batch_norm(trial, probe), 1e-2),
-        (lambda trial: trial.use_layout(torch.channels_last), 1e-2),
+    network = _copy(target.network, device)
+    expected = network(probe)
+    scale = (expected - expected.mean(1, keepdim=True)).norm()
+    changes: list[Callable[[Network], None]] = [
+        lambda trial: _fold_batch_norm(trial, probe),
+        lambda trial: trial.use_layout(torch.channels_last),
+        *([_use_bfloat16] if fast_dtype(device) == torch.bfloat16 else []),
     ]
-    if fast_dtype(device) == torch.bfloat16:
-        changes.append((_use_bfloat16, 0.15))
-    with torch.no_grad():
-        expected = network(probe)
-        scale = (expected - expected.mean(1, keepdim=True)).norm()
-        for change, tolerance in changes:
-            trial = copy.deepcopy(network)
-            try:
-                change(trial)
-                if (trial(probe) - expected).norm() <= tolerance * scale:
-                    network = trial
-            except Exception:  # the user's code does not take this change
-                continue
+    for count in range(len(changes), 0, -1):
+        for chosen in itertools.combinations(changes, count):
+            with suppress(Exception):  # the user's code may not take a change
+                for change in chosen:
+                    change(network)
+                tolerance = 0.15 if _use_bfloat16 in chosen else 0.01
+                if (network(probe) - expected).norm() <= tolerance * scale:
+                    return network
+            network = _copy(target.network, device)
     return network
+
+
+def _copy(network: Network, device: torch.device) -> Network:
+    """Straight onto the device, with no second copy on the host."""
+    moved = {id(p): nn.Parameter(p.to(device, copy=True), requires_grad=False) for p in network.parameters()}
+    return copy.deepcopy(network, moved).to(device)
 
 
 def _fold_batch_norm(network: Network, probe: Tensor) -> None:

@@ -16,12 +16,19 @@ from torch.overrides import TorchFunctionMode
 RELUS = {F.relu, torch.relu, Tensor.relu}
 
 
+def _deviation(inputs: Tensor) -> Tensor:
+    """For each image. Two plain reductions are several times faster than `std`."""
+    rest, count = list(range(1, inputs.ndim)), inputs[0].numel()
+    square = torch.linalg.vector_norm(inputs, dim=rest, keepdim=True).float().square() / count
+    mean = inputs.sum(rest, keepdim=True).float() / count
+    return torch.maximum(square - mean.square(), 0.01 * square + 1e-30).sqrt()
+
+
 class _SoftRelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, softness: float, top: float | None, inplace: bool) -> Tensor:
         # The gate's width follows each image's own activations, so no layer needs calibrating.
-        norm = torch.linalg.vector_norm(inputs, dim=list(range(1, inputs.ndim)), keepdim=True)
-        ctx.save_for_backward((inputs * (inputs[0].numel() ** 0.5 / softness / (norm + 1e-20))).sigmoid_())
+        ctx.save_for_backward((inputs * (1 / (softness * _deviation(inputs))).to(inputs.dtype)).sigmoid_())
         if not inplace:
             return inputs.clamp(0, top)
         ctx.mark_dirty(inputs)

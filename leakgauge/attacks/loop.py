@@ -10,6 +10,7 @@ from torch import Tensor
 from leakgauge.attacks.accelerate import accelerate, images_at_once
 from leakgauge.attacks.objectives import Margin
 from leakgauge.attacks.priors import Prior
+from leakgauge.attacks.replay import Replayed
 from leakgauge.models.device import seeded
 from leakgauge.models.target import Network, Target
 from leakgauge.progress import track
@@ -52,10 +53,12 @@ def _ascend(network: Network, outputs: Tensor, prior: Prior, objective: Margin, 
 
     def steer() -> None:
         images = prior.render(parameters)
-        direction = prior.direction(parameters, images, objective.gradient(network, images, outputs))
-        velocity.lerp_(direction, 1 - search.momentum)
+        velocity.lerp_(
+            prior.direction(images, objective.gradient(network, images, outputs)), 1 - search.momentum
+        )
 
+    repeated = Replayed(steer) if outputs.is_cuda else steer
     for step in track(range(search.steps), "Steps"):
-        steer()
-        parameters.add_(velocity, alpha=search.rate(step))
+        repeated()
+        prior.limit(parameters.add_(velocity, alpha=search.rate(step)))
     return prior.render(parameters)

@@ -20,13 +20,12 @@ class Margin:
     rival: float = 0  # how much of "the others" is the strongest one, rather than their mean
     softness: float = 0  # see SoftGates
     views: Views | None = None
-    noise: float = 0
     colour: float = 0  # jitter of contrast and tint
 
     def gradient(self, network: Network, images: Tensor, outputs: Tensor) -> Tensor:
         """For (n, 3, height, width) images, each with its own output."""
         maps = self.views.draw(len(images), images.device) if self.views else None
-        seen = images.detach() if maps is None else self._disturbed(warp(images, maps))
+        seen = images.detach() if maps is None else self._tinted(warp(images, maps))
         with torch.enable_grad():
             seen.requires_grad_()
             with SoftGates(self.softness):
@@ -40,7 +39,6 @@ class Margin:
         gradient = gradient.nan_to_num(0, 0, 0)
         return gradient if maps is None else unwarp(gradient, maps)
 
-    def _disturbed(self, images: Tensor) -> Tensor:
+    def _tinted(self, images: Tensor) -> Tensor:
         jitter = self.colour * (2 * torch.rand(len(images), 4, 1, 1, device=images.device) - 1)
-        tinted = 0.5 + (images - 0.5) * (1 + jitter[:, :1]) + 0.3 * jitter[:, 1:]
-        return tinted.add_(torch.randn_like(images), alpha=self.noise) if self.noise else tinted
+        return 0.5 + (images - 0.5) * (1 + jitter[:, :1]) + 0.3 * jitter[:, 1:]

@@ -11,23 +11,31 @@ from leakgauge.models.target import Preprocessing
 
 # Brightness, red against blue, and green against both, at their strengths in ImageNet (Olah et al. 2017).
 COLOURS = torch.tensor([[0.26, 0.09, 0.02], [0.27, 0.0, -0.05], [0.27, -0.09, 0.03]]) / 0.462
+LONGEST_WAVE = 32  # pixels; boosting longer waves further would flood a large image with black and white
 
 
 class Prior(Protocol):
     def start(self, count: int) -> Tensor:
         """Random parameters for that many images."""
 
+    def limit(self, parameters: Tensor) -> None:
+        """Bring parameters back into their range, in place."""
+
     def render(self, parameters: Tensor) -> Tensor:
         """(n, 3, height, width), from 0 to 1."""
 
-    def direction(self, parameters: Tensor, images: Tensor, gradient: Tensor) -> Tensor:
+    def direction(self, images: Tensor, gradient: Tensor) -> Tensor:
         """Where to move the parameters, given the objective's `gradient` for the images."""
+
+
+def _rms(tensor: Tensor) -> Tensor:
+    return tensor.square().mean((1, 2, 3), keepdim=True).clamp_min(1e-12).sqrt()
 
 
 def unit(tensor: Tensor) -> Tensor:
     """Each image scaled to a root mean square of 1."""
     tensor = tensor / tensor.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-37)  # squares could underflow
-    return tensor * tensor.square().mean((1, 2, 3), keepdim=True).clamp_min(1e-12).rsqrt()
+    return tensor / _rms(tensor)
 
 
 class Pixels:
@@ -37,48 +45,53 @@ class Pixels:
     def start(self, count: int) -> Tensor:
         return 0.5 + 0.01 * torch.randn(count, 3, *self.size)
 
-    def render(self, parameters: Tensor) -> Tensor:
-        return parameters.clamp(0, 1)
+    def limit(self, parameters: Tensor) -> None:
+        parameters.clamp_(0, 1)
 
-    def direction(self, parameters: Tensor, images: Tensor, gradient: Tensor) -> Tensor:
+    def render(self, parameters: Tensor) -> Tensor:
+        return parameters
+
+    def direction(self, images: Tensor, gradient: Tensor) -> Tensor:
         return unit(gradient)
 
 
 class Fourier:
     """Changes with the spectrum and colours of photographs, behind a sigmoid.
 
-    Amplitude falls as frequency ** -decay. `smoothness` (total variation) and `greyness` pull against
-    a gradient of unit size, so they do not depend on the scale of the target's logits.
+    Amplitude falls as frequency ** -decay. `smoothness` (total variation) pulls against a gradient of
+    unit size, so it does not depend on the scale of the target's logits. `contrast` bounds the
+    parameters' root mean square.
     """
 
     def __init__(
         self,
         preprocessing: Preprocessing,
+        device: torch.device,
         decay: float,
         smoothness: float,
-        greyness: float,
-        saturation: float,
-        device: torch.device,
+        contrast: float,
     ) -> None:
-        self.size, self.smoothness, self.greyness = preprocessing.size, smoothness, greyness
+        self.size, self.smoothness, self.contrast = preprocessing.size, smoothness, contrast
         height, width = self.size
         frequency = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
-        frequency = frequency.clamp_min(1 / max(self.size))
+        frequency = frequency.clamp_min(1 / min(max(self.size), LONGEST_WAVE))
         amplitude = frequency**-decay
         self.amplitude = (amplitude * (1 / frequency).norm() / amplitude.norm() / 4).to(device)
-        colours = COLOURS * torch.tensor([1, saturation, saturation])
-        self.colours = (colours if preprocessing.channels == 3 else torch.full((3, 1), 3**-0.5)).to(device)
+        self.colours = (COLOURS if preprocessing.channels == 3 else torch.full((3, 1), 0.6)).to(device)
 
     def start(self, count: int) -> Tensor:
-        return self._filtered(0.014 * torch.randn(count, self.colours.shape[1], *self.size).to(self.colours))
+        noise = torch.randn(count, self.colours.shape[1], *self.size, device=self.colours.device)
+        return self._filtered(0.014 * noise)
+
+    def limit(self, parameters: Tensor) -> None:
+        parameters *= (self.contrast / _rms(parameters)).clamp_max(1)
 
     def render(self, parameters: Tensor) -> Tensor:
         return torch.einsum("rc,nchw->nrhw", self.colours, parameters).sigmoid()
 
-    def direction(self, parameters: Tensor, images: Tensor, gradient: Tensor) -> Tensor:
-        pull = unit(gradient) - self.smoothness * unit(_roughness(images)) - self.greyness * (images - 0.5)
-        pull = torch.einsum("rc,nrhw->nchw", self.colours, pull * images * (1 - images))
-        return self._filtered(unit(pull))
+    def direction(self, images: Tensor, gradient: Tensor) -> Tensor:
+        pull = unit(gradient) - self.smoothness * unit(_roughness(images))
+        return self._filtered(unit(torch.einsum("rc,nrhw->nchw", self.colours, pull * images * (1 - images))))
 
     def _filtered(self, planes: Tensor) -> Tensor:
         return torch.fft.irfft2(torch.fft.rfft2(planes) * self.amplitude, s=self.size)

@@ -55,7 +55,7 @@ class Network(nn.Module):
         self.layout = layout
         for parameter in self.module.parameters():
             if parameter.ndim == 4:
-                parameter.data = parameter.data.contiguous(memory_format=layout)
+                parameter.data = parameter.data.to(memory_format=layout)
 
     def returned(self, images: Tensor) -> Tensor:
         """The module's own answer, out of any tuple or dict."""
