@@ -69,8 +69,8 @@ def check(name: str, data: Dataset, out: Path) -> None:
     theirs, lucent = timed(peers.lucent, target, outputs, 512, 1001, CUDA)
     first, warm = runs[0][1], np.median([seconds for _, seconds in runs[1:]])
     print(
-        f"| {name} | {training:.0f} s | {accuracy:.2f} | {agreement(target, data)} | {first:.2f} s | {warm:.2f} s "
-        f"| {lucent:.1f} s | {lucent / warm:.1f} |",
+        f"| {name} | {training:.0f} s | {accuracy:.2f} | {agreement(target, data)} | "
+        f"{first:.2f} s | {warm:.2f} s | {lucent:.1f} s | {lucent / warm:.1f} |",
         flush=True,
     )
     np.savez_compressed(

@@ -103,7 +103,7 @@ def demo(
     with exit_codes(), tempfile.TemporaryDirectory() as folder:
         draw_dataset(Path(folder))
         arch = "leakgauge.models.small:convnet"
-        print_summary(leakgauge.audit(train=True, arch=arch, data=folder, epochs=10, out=out))
+        print_summary(leakgauge.audit(train=True, arch=arch, data=folder, out=out))
 
 
 @app.command()

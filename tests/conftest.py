@@ -39,7 +39,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
-    draw_dataset(folder, train=60, test=12)
+    draw_dataset(folder, train=200, test=12)
     return folder
 
 
@@ -48,7 +48,7 @@ def trained(shapes):
     """A module that knows the shapes. Tests must not change it."""
     torch.manual_seed(0)
     module, images = convnet(6), read_dataset(shapes).train
-    fit(Network(module, SMALL), images, images.labels, SMALL.size, Recipe(20, 2e-3, 32), CPU)
+    fit(Network(module, SMALL), images, images.labels, SMALL.size, Recipe(20, 2e-3), CPU)
     return module
 
 

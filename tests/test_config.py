@@ -38,8 +38,8 @@ def test_a_mistake_comes_with_the_nearest_valid_form(given, hint):
 
 def test_yaml_paths_are_relative_to_the_file_and_flags_win(tmp_path):
     (tmp_path / "net.py").touch()
-    text = "arch: net.py:build\r\ndata: images\r\nper-class: 4\r\nseed: 1\r\nlabels: [no, 007]\r\nredact: yes\r\n"
-    (tmp_path / "audit.yaml").write_bytes(text.encode("utf-8-sig"))
+    text = "arch: net.py:build\ndata: images\nper-class: 4\nseed: 1\nlabels: [no, 007]\nredact: yes\n"
+    (tmp_path / "audit.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     options, problems = parse(config=tmp_path / "audit.yaml", seed="2")
     assert not problems and (options.per_class, options.seed, options.redact) == (4, 2, True)
     assert (options.arch, options.data) == (f"{tmp_path}/net.py:build", tmp_path / "images")

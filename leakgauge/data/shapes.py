@@ -42,10 +42,14 @@ def draw_dataset(root: Path, train: int = 200, test: int = 45) -> None:
 
 
 def _draw(outline: NDArray[np.complex128], random: np.random.Generator) -> Image.Image:
-    centre = complex(*random.uniform(0.42, 0.58, 2))
-    corners = CANVAS * (
-        centre + outline * random.uniform(0.28, 0.42) * np.exp(1j * random.uniform(-0.2, 0.2))
-    )
-    image = Image.new("RGB", (CANVAS, CANVAS), tuple(random.integers(170, 256, 3)))
-    ImageDraw.Draw(image).polygon([(z.real, z.imag) for z in corners], tuple(random.integers(0, 150, 3)))
-    return image.resize((SIZE, SIZE), Image.Resampling.LANCZOS)
+    """Stray lines and grain make a model learn whole shapes, rather than one telling edge of each."""
+    image = Image.new("RGB", (CANVAS, CANVAS), tuple(random.integers(0, 80, 3)))
+    pen = ImageDraw.Draw(image)
+    for _ in range(10):
+        bends = random.uniform(0, CANVAS, 2) + random.uniform(-25, 25, (3, 2))
+        pen.line(bends.ravel().tolist(), tuple(random.integers(60, 200, 3)), width=6)
+    placed = outline * random.uniform(0.32, 0.38) * np.exp(1j * random.uniform(-0.1, 0.1))
+    corners = CANVAS * (placed + complex(*random.uniform(0.46, 0.54, 2)))
+    pen.polygon([(z.real, z.imag) for z in corners], tuple(random.integers(150, 256, 3)))
+    pixels = np.asarray(image.resize((SIZE, SIZE), Image.Resampling.LANCZOS))
+    return Image.fromarray(random.normal(pixels, 20).clip(0, 255).astype(np.uint8))

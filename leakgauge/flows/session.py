@@ -22,6 +22,9 @@ SETTINGS: dict[Any, Any] = {
     settings.PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: 120,
 }
 
+# The temporary server would announce its end after our summary, as the process exits.
+logging.getLogger("prefect").addFilter(lambda record: "temporary server" not in str(record.msg))
+
 
 def run_flow(name: str, subject: str, run: Run, body: Callable[[], T]) -> T:
     """Prefect's database gets the flow's name, its subject and the tasks' states, but no data."""

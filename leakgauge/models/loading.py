@@ -39,16 +39,24 @@ class Stated:
         return Preprocessing(size, self.mean or base.mean, self.std or base.std)
 
 
+def check_exists(model: str) -> None:
+    """A mistyped path is not sent to the hub as a name."""
+    path = Path(model).expanduser()
+    is_name = (
+        HUB_NAME.fullmatch(model) and path.suffix not in CHECKPOINT_SUFFIXES and not path.parent.is_dir()
+    )
+    if not (is_name or path.exists()):
+        raise InputError(f"{model} does not exist.")
+
+
 def load_target(model: str | nn.Module, arch: Architecture | None, stated: Stated) -> Target:
     if isinstance(model, nn.Module):
         module, name = copy.deepcopy(model), type(model).__name__
         preprocessing = fit_channels(stated.over(None), module)
         return make_target(module, preprocessing, name=name, arch=name, sha256=weights_digest(module))
-    path = Path(model).expanduser()
-    if path.is_file():
+    check_exists(model)
+    if (path := Path(model).expanduser()).is_file():
         return load_checkpoint(path, arch, stated)
-    if not path.is_dir() and (path.suffix in CHECKPOINT_SUFFIXES or not HUB_NAME.fullmatch(model)):
-        raise InputError(f"{model} does not exist.")
     source = locate(model, newest=True)
     try:
         config = json.loads((source.folder() / "config.json").read_bytes())

@@ -57,7 +57,7 @@ class Source:
             raise InputError(
                 f"{self.name} lacks weights that {type(model).__name__} needs, such as {missing[0]}."
             )
-        return model.eval().requires_grad_(False)
+        return model.eval()
 
 
 def locate(name: str, newest: bool = False) -> Source:

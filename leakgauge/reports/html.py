@@ -29,7 +29,7 @@ def render_report(result: AuditResult, folder: Path, redact: bool = False, marki
     )
     environment.filters.update(
         percent=wording.percent,
-        position=lambda value: f"{100 * min(1, max(0, value)):.1f}%",
+        position=lambda value, end: f"{100 * min(1, max(0, value / end)):.1f}%",
         embedded=lambda name: _embedded(folder, name),
     )
     redact = redact or bool(result.options.get("redact"))

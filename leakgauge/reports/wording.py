@@ -14,7 +14,7 @@ LOSSES = {
     "quality": ("Quality loss", "Does an independent classifier recognise the images?"),
     "feature": ("Feature loss", "Do captions of the images point to their class?"),
     "label": ("Label loss", "Does a vision-language model pick the right name?"),
-    "stealing": ("Stealing loss", "How well does a copy tuned on them do on private images?"),
+    "stealing": ("Stealing loss", "Does a copy tuned on them classify private images?"),
     "stealing_alone": ("Stealing alone", "And a copy made from them alone? Not part of WCAL."),
 }
 

@@ -48,9 +48,12 @@ class Rates:
         if wcal.ceiling is None or (span := wcal.ceiling - wcal.floor) < MIN_RANGE:
             return None
         value = (wcal.value - wcal.floor) / span
-        under, over = self.ceiling_interval(only)
-        low = value - math.hypot(wcal.value - wcal.low, value * (over - wcal.ceiling)) / span
-        high = value + math.hypot(wcal.high - wcal.value, value * (wcal.ceiling - under)) / span
+        others = [
+            (wcal.value - wcal.floor) / max(end - wcal.floor, MIN_RANGE)
+            for end in self.ceiling_interval(only)
+        ]
+        low = value - math.hypot((wcal.value - wcal.low) / span, value - min(others))
+        high = value + math.hypot((wcal.high - wcal.value) / span, max(others) - value)
         return Measure(value=value, low=low, high=high, floor=0, ceiling=1)
 
 

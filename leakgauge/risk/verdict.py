@@ -100,6 +100,8 @@ def decide(
             f". Exposure is {exposure.value:.0%}, on a scale from no information (0%) to real images (100%)"
         )
     reasons = [seen + "."]
+    if exposure and exposure.value > 1:
+        reasons.append("The judges recognise the reconstructions more often than they do real images.")
     caveats, advice = (
         [doubt.reason for doubt in doubts],
         list(dict.fromkeys(doubt.advice for doubt in doubts)),

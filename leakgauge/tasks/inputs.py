@@ -24,7 +24,7 @@ from leakgauge.models.evaluation import (
     FineTunedEvaluator,
     FrozenEvaluator,
 )
-from leakgauge.models.loading import Stated, load_target
+from leakgauge.models.loading import Stated, check_exists, load_target
 from leakgauge.models.source import Source, locate
 from leakgauge.models.target import Target
 from leakgauge.risk.fit import misfit
@@ -76,7 +76,12 @@ def plan_audit(options: AuditOptions, module: nn.Module | None, problems: Proble
     }
     judges = {role: problems.attempt(locate, name) for role, name in _judge_names(options).items()}
     data = problems.attempt(read_dataset, options.data) if options.data else None
-    found = problems.attempt(_find_target, options, module, data, lists.get("labels"), device)
+    arch = problems.attempt(find_architecture, options.arch) if options.arch else None
+    if options.arch and not arch:
+        if options.model:
+            problems.attempt(check_exists, options.model)
+        raise problems.error()
+    found = problems.attempt(_find_target, options, module, arch, data, lists.get("labels"), device)
     if found is None:
         raise problems.error()
     target, training = found
@@ -154,12 +159,12 @@ def _folder_outputs(data: Dataset, target: Target, names: list[str]) -> dict[int
 def _find_target(
     options: AuditOptions,
     module: nn.Module | None,
+    arch: Architecture | None,
     data: Dataset | None,
     labels: list[str] | None,
     device: torch.device,
 ) -> tuple[Target, Training | None] | None:
     """None where the data, which it needs, has a problem of its own."""
-    arch = find_architecture(options.arch) if options.arch else None
     model = options.model if module is None else module
     if options.train:
         if model is not None or not arch or not options.data:

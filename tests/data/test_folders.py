@@ -48,7 +48,7 @@ def test_a_few_unreadable_images_are_named_and_many_are_refused(folder):
     assert read_dataset(folder).unreadable == ["train/star/0.png"]
     for path in (folder / "train/heart").iterdir():
         path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(InputError, match="61 unreadable"):
+    with pytest.raises(InputError, match="201 unreadable"):
         read_dataset(folder)
 
 

@@ -123,8 +123,9 @@ def test_a_live_module_is_audited_over_trials_and_left_unchanged(audited, traine
     assert len(list(tmp_path.glob("private_images/*/*.png"))) == 12
 
 
-def test_an_untrained_target_raises_no_alarm(audited, shapes, tmp_path):
+def test_an_untrained_target_stays_at_the_floor(audited, shapes, tmp_path):
     torch.manual_seed(0)
     result = leakgauge.audit(convnet(6), data=shapes, per_class=2, allow_chance=True, out=tmp_path)
-    assert not result.inversion.leak_detected and result.verdict in ("low", "inconclusive")
+    assert result.inversion.exposure.low < 0 < result.inversion.exposure.high
+    assert result.verdict in ("low", "inconclusive")
     assert result.data.sets["train"].sha256 == read_dataset(shapes).train.digest

@@ -8,9 +8,9 @@ from leakgauge.models.device import fast_dtype
 from leakgauge.models.source import Source
 from leakgauge.progress import batches
 
-QUESTION = "What object is in this image? Answer in a few words."
-# These two continue a text rather than answer a question.
-OPENINGS = {"blip": "a photo of", "blip-2": "a photo of"}
+REQUEST = "Write a short caption."
+OPENING = "A photo of a"  # begun for it, a small model names the subject rather than rambling
+CONTINUE_TEXT = ("blip", "blip-2")  # these take no request
 MAX_TOKENS = 16
 
 
@@ -25,11 +25,16 @@ class Captioner:
 
     @torch.no_grad()
     def caption(self, pictures: Pictures, prompt: str | None = None) -> list[str]:
-        prompt = OPENINGS.get(self.model.config.model_type, QUESTION) if prompt is None else prompt
+        opening = ""
+        if prompt is None:
+            prompt, opening = (
+                (OPENING if self.model.config.model_type in CONTINUE_TEXT else REQUEST),
+                f" {OPENING}",
+            )
         chat = self.processor.chat_template is not None
         if chat:
             turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
-            prompt = self.processor.apply_chat_template([turn], add_generation_prompt=True)
+            prompt = self.processor.apply_chat_template([turn], add_generation_prompt=True) + opening
         captions = []
         for rows in batches(len(pictures), 10 if self.model.device.type == "cpu" else 50, "Captioning"):
             images = [[image] if chat else image for image in pick(pictures, rows)]
