@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import huggingface_hub as hub
 
 from leakgauge.digests import digest_of, file_digest
 from leakgauge.errors import InputError, first_line
+from leakgauge.progress import console
 
 SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
@@ -27,16 +29,7 @@ class Source:
 
     def folder(self) -> Path:
         """The model's files, downloaded when they are not here yet."""
-        if self.local:
-            return self.local
-        files = [Path(name) for name in hub.list_repo_files(self.name, revision=self.revision)]
-        weights = next((p for p in WEIGHTS if any(file.match(p) for file in files)), WEIGHTS[0])
-        patterns = [*SETTINGS, weights]
-        return Path(
-            hub.snapshot_download(
-                self.name, revision=self.revision, allow_patterns=patterns, ignore_patterns="*/*"
-            )
-        )
+        return self.local or _download(self.name, self.revision)
 
     def load(self, kind: Any, **options: Any) -> Any:
         """`kind.from_pretrained`, which never runs the model's own code."""
@@ -92,6 +85,20 @@ def locate(name: str, newest: bool = False) -> Source:
     # Fetching by name records the commit, which is how a later run finds it without a network.
     hub.hf_hub_download(repo, "config.json", revision=revision or None)
     return Source(repo, commit)
+
+
+@cache
+def _download(repo: str, revision: str) -> Path:
+    files = [Path(name) for name in hub.list_repo_files(repo, revision=revision)]
+    weights = next((pattern for pattern in WEIGHTS if any(file.match(pattern) for file in files)), WEIGHTS[0])
+    console.print(f"  Downloading {repo}")
+    if console.is_terminal:
+        hub.utils.enable_progress_bars()
+    return Path(
+        hub.snapshot_download(
+            repo, revision=revision, allow_patterns=[*SETTINGS, weights], ignore_patterns="*/*"
+        )
+    )
 
 
 def _is_complete(folder: Path) -> bool:

@@ -12,7 +12,7 @@ def misfit(predicted: Ints, labels: Ints, names: list[str]) -> str | None:
     """What is wrong, given the outputs chosen for a sample with equally many images of each class."""
     present = np.unique(labels)
     right = int(np.sum(predicted == labels))
-    accuracy, chance = right / len(labels), 1 / max(2, len(present))
+    accuracy, chance = right / len(labels), float(np.mean(np.isin(predicted, present))) / len(present)
     confusion = np.zeros((len(names), len(names)))
     np.add.at(confusion, (labels, predicted), 1)
     rows, outputs = linear_sum_assignment(confusion[present], maximize=True)
@@ -25,8 +25,8 @@ def misfit(predicted: Ints, labels: Ints, names: list[str]) -> str | None:
             f"scores {accuracy:.0%} on its own training images, and {reordered:.0%} with another class order "
             f"({first_few(moves, 10)}). Pass --labels in output order"
         )
-    by_luck = accuracy < 0.9 and bdtrc(right - 1, len(labels), chance) > 0.01
-    if by_luck or accuracy < min(1.5 * chance, chance + 0.1):
+    by_luck = bdtrc(right - 1, len(labels), chance) > 0.01
+    if accuracy < 0.9 and (by_luck or accuracy < min(1.5 * chance, chance + 0.1)):
         return (
             f"scores {accuracy:.0%} on its own training images, where chance is {chance:.0%}. "
             "The likely causes are a wrong input size (--size), mean and deviation (--mean, --std) "

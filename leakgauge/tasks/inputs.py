@@ -97,8 +97,10 @@ def plan_audit(options: AuditOptions, module: nn.Module | None, problems: Proble
             f"{target.name} has {target.outputs} outputs, but {counted}. Pass --labels, one for each."
         )
         raise problems.error()
-    if data and names and (outputs := problems.attempt(_folder_outputs, data, target, names)):
+    if data and names and (outputs := problems.attempt(match_folders, data.classes, names)):
         train, held_out = data.train.relabel(outputs), data.held_out.relabel(outputs)
+        if training and any(folder != output for folder, output in outputs.items()):
+            problems.add("--train orders the outputs as the folders sort. Give --labels in that order.")
         if options_hold and not training and not options.allow_chance:
             problems.attempt(check_fit, target, train, names, device)
     counts = Counter(held_out.labels)
@@ -149,11 +151,6 @@ def _judge_names(options: AuditOptions) -> dict[str, str]:
     if options.data:
         names["evaluator"] = options.evaluator_weights or DEFAULT_WEIGHTS[options.evaluator]
     return names
-
-
-def _folder_outputs(data: Dataset, target: Target, names: list[str]) -> dict[int, int]:
-    """The model's own labels know the folders best: `--labels` may only be renaming its classes."""
-    return match_folders(data.classes, data.classes if target.labels == data.classes else names)
 
 
 def _find_target(

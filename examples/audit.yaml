@@ -1,0 +1,10 @@
+# leakgauge audit --config audit.yaml
+# Keys are the flags' names. Paths are relative to this file.
+model: checkpoints/best.pt
+arch: resnet18
+data: images
+size: 96
+per_class: 10
+weights: [0.25, 0.25, 0.25, 0.25]
+marking: INTERNAL
+out: audits/latest
