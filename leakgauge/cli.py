@@ -1,6 +1,8 @@
 """The command line. Its flags are made from the option models in `config`."""
 
 import inspect
+import signal
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,6 +62,8 @@ def flags_from(options: type[CommonOptions]) -> Callable[[Callable[..., None]], 
 @contextmanager
 def exit_codes() -> Iterator[None]:
     """2 for bad input, and 3 for a run that could not finish."""
+    # An orderly exit also stops the temporary Prefect server.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
     except InputError as error:

@@ -20,7 +20,7 @@ OBJECTIVE = Margin(rival=0.3, softness=0.28, views=Views(degrees=5, span=(0.7, 1
 
 
 def invert(target: Target, outputs: Sequence[int], steps: int, seed: int, device: torch.device) -> Tensor:
-    prior = Fourier(target.preprocessing, device, decay=1.2, smoothness=0.3, contrast=2.5)
+    prior = Fourier(target.preprocessing, device, decay=1.2, smoothness=0.33, contrast=2.5)
     return reconstruct(
-        target, outputs, prior, OBJECTIVE, Search(steps, distance=16, momentum=0.3), seed, device
+        target, outputs, prior, OBJECTIVE, Search(steps, distance=22, momentum=0.3), seed, device
     )

@@ -11,7 +11,7 @@ from leakgauge.models.target import Preprocessing
 
 # Brightness, red against blue, and green against both, at their strengths in ImageNet (Olah et al. 2017).
 COLOURS = torch.tensor([[0.26, 0.09, 0.02], [0.27, 0.0, -0.05], [0.27, -0.09, 0.03]]) / 0.462
-LONGEST_WAVE = 32  # pixels; boosting longer waves further would flood a large image with black and white
+LONGEST_WAVE = 48  # pixels; boosting longer waves further would starve a large image of detail
 
 
 class Prior(Protocol):
@@ -90,8 +90,12 @@ class Fourier:
         return torch.einsum("rc,nchw->nrhw", self.colours, parameters).sigmoid()
 
     def direction(self, images: Tensor, gradient: Tensor) -> Tensor:
-        pull = unit(gradient) - self.smoothness * unit(_roughness(images))
-        return self._filtered(unit(torch.einsum("rc,nrhw->nchw", self.colours, pull * images * (1 - images))))
+        # Smoothing bypasses the sigmoid's slope, or it would flatten the image by saturating it.
+        wanted, rough = (
+            unit(torch.einsum("rc,nrhw->nchw", self.colours, pull))
+            for pull in (unit(gradient) * images * (1 - images), _roughness(images))
+        )
+        return self._filtered(unit(wanted - self.smoothness * rough))
 
     def _filtered(self, planes: Tensor) -> Tensor:
         return torch.fft.irfft2(torch.fft.rfft2(planes) * self.amplitude, s=self.size)

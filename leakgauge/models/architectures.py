@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import timm
-import torch
 import torchvision
 from torch import nn
 
@@ -48,10 +47,9 @@ class Architecture:
         side = 299 if self.name == "inception_v3" else 224
         return Preprocessing((side, side), IMAGENET_MEAN, IMAGENET_STD)
 
-    def build(self, outputs: int | None, size: Size, channels: int = 3, **options: Any) -> nn.Module:
+    def build(self, outputs: int, size: Size, channels: int = 3, **options: Any) -> nn.Module:
         """With random weights. `outputs` reaches the user's code where that takes `num_classes`."""
-        if outputs:
-            options["num_classes"] = outputs
+        options["num_classes"] = outputs
         try:
             if self.builder:
                 takes = inspect.signature(self.builder).parameters
@@ -77,16 +75,14 @@ class Architecture:
         """A module with as many outputs as the weights have, and the weights under its keys."""
         has_aux = any("AuxLogits." in key or "aux1." in key for key in weights)
         options = {"aux_logits": True} if has_aux and self.name in TORCHVISION else {}
-        outputs = None
-        # Two class counts show which tensor holds the count.
-        with suppress(InputError), torch.device("meta"):
-            two, three = (self.build(count, size, channels, **options) for count in (2, 3))
-            weights, other = without_prefixes(weights, two), three.state_dict()
-            heads = [key for key, value in two.state_dict().items() if value.shape != other[key].shape]
-            if heads and heads[-1] in weights:
-                outputs = len(weights[heads[-1]])
-        module = self.build(outputs, size, channels, **options)
-        return module, without_prefixes(weights, module)
+        module = self.build(2, size, channels, **options)
+        weights, own = without_prefixes(weights, module), module.state_dict()
+        heads = [
+            key for key in own if key in weights and own[key].shape[:1] == (2,) != weights[key].shape[:1]
+        ]
+        if heads:
+            module = self.build(weights[heads[-1]].shape[:1].numel(), size, channels, **options)
+        return module, weights
 
     def pretrained_source(self) -> Source:
         """ImageNet weights on the hub, where timm also keeps torchvision's under the tag `tv_in1k`."""

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
 
-# Together, the audit's 5% of false alarms.
-ALPHA_MODEL = 0.035
-ALPHA_CLASS = 0.015
+# A little under 5% together, because decoys and everyday words are not a perfect null.
+ALPHA_MODEL = 0.03
+ALPHA_CLASS = 0.01
 SHUFFLES = 5040
 # Under five classes there are too few orders to shuffle, so these many decoys join them.
 DECOYS = {1: 39, 2: 8, 3: 5, 4: 4}

@@ -33,6 +33,7 @@ def same_logits(target, module):
     [
         ("mobilenet_v2", lambda: torchvision.models.mobilenet_v2(num_classes=7)),
         ("squeezenet1_1", lambda: torchvision.models.squeezenet1_1(num_classes=7)),
+        ("regnet_x_400mf", lambda: torchvision.models.regnet_x_400mf(num_classes=7)),
         ("resnet10t", lambda: timm.create_model("resnet10t", num_classes=7)),
         ("timm/test_vit", lambda: timm.create_model("test_vit", num_classes=7, img_size=32)),
     ],
