@@ -22,8 +22,9 @@ from leakgauge.data.images import pick, to_pixels, to_tensor
 from leakgauge.data.shapes import draw_dataset
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.device import choose_device
+from leakgauge.models.pretrained import start_module
 from leakgauge.models.target import Network, Preprocessing, Target, make_target
-from leakgauge.models.training import Recipe, default_learning_rate, fit, start_module
+from leakgauge.models.training import Recipe, default_learning_rate, fit
 
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")
 

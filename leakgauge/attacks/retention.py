@@ -12,14 +12,14 @@ from leakgauge.models.target import Target
 
 def _jpeg(image: Image.Image) -> Image.Image:
     file = io.BytesIO()
-    image.save(file, "JPEG", quality=50)
+    image.save(file, "JPEG", quality=25)
     return open_image(file)
 
 
 # No attack may use these.
 TRANSFORMS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "JPEG compression": _jpeg,
-    "a median filter": lambda image: image.filter(ImageFilter.MedianFilter(3)),
+    "blurring": lambda image: image.filter(ImageFilter.GaussianBlur(1)),
 }
 
 

@@ -17,8 +17,7 @@ from torch import nn
 from leakgauge.data.images import Size
 from leakgauge.digests import digest_of, file_digest
 from leakgauge.errors import InputError, first_line
-from leakgauge.models.checkpoints import Weights, read_checkpoint, without_prefixes
-from leakgauge.models.source import WEIGHTS, Source, locate
+from leakgauge.models.checkpoints import Weights, without_prefixes
 from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 
 TORCHVISION = torchvision.models.list_models(torchvision.models)
@@ -84,17 +83,6 @@ class Architecture:
             module = self.build(weights[heads[-1]].shape[:1].numel(), size, channels, **options)
         return module, weights
 
-    def pretrained_source(self) -> Source:
-        """ImageNet weights on the hub, where timm also keeps torchvision's under the tag `tv_in1k`."""
-        name = self.name.removeprefix("timm/") if self.in_timm else f"{self.name}.tv_in1k"
-        with suppress(RuntimeError):
-            config = None if self.builder else timm.models.get_pretrained_cfg(name)
-            if config and config.hf_hub_id:
-                return locate(config.hf_hub_id)
-        raise InputError(
-            f"--pretrained: timm has no weights for {self.name}. Name one of timm's, as timm/NAME."
-        )
-
 
 def find_architecture(spec: str, allow_code: bool = True) -> Architecture:
     """A name means torchvision's model where both libraries have one; `timm/NAME` means timm's."""
@@ -132,8 +120,3 @@ def _import_architecture(spec: str) -> Architecture:
         raise InputError(f"--arch {spec} could not be imported: {first_line(error)}") from error
     sha256 = file_digest(Path(module.__file__)) if module.__file__ else None
     return Architecture(f"{path.name if path else place}:{attribute}", builder, sha256)
-
-
-def source_weights(source: Source) -> Weights:
-    folder = source.folder()
-    return read_checkpoint(next(file for pattern in WEIGHTS for file in folder.glob(pattern)))[0]

@@ -16,9 +16,10 @@ from scipy.special import softmax
 from leakgauge.data.images import Pictures, pick, to_tensor
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.device import fast_dtype, mixed_precision, seeded
+from leakgauge.models.pretrained import start_module
 from leakgauge.models.source import Source
 from leakgauge.models.target import Network, Preprocessing
-from leakgauge.models.training import Recipe, fit, start_module
+from leakgauge.models.training import Recipe, fit
 from leakgauge.progress import batches
 
 State = dict[str, NDArray[Any]]

@@ -1,7 +1,6 @@
 """Turns what the user names (a file, a folder, a hub model, a live module) into a `Target`."""
 
 import copy
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from torch import nn
 from leakgauge.data.images import Size
 from leakgauge.digests import file_digest
 from leakgauge.errors import InputError
-from leakgauge.models.architectures import Architecture, find_architecture, source_weights
+from leakgauge.models.architectures import Architecture, find_architecture
 from leakgauge.models.checkpoints import load_strictly, read_checkpoint, weights_digest
 from leakgauge.models.source import HUB_NAME, Source, locate
 from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Target, make_target
@@ -42,9 +41,7 @@ class Stated:
 def check_exists(model: str) -> None:
     """A mistyped path is not sent to the hub as a name."""
     path = Path(model).expanduser()
-    is_name = (
-        HUB_NAME.fullmatch(model) and path.suffix not in CHECKPOINT_SUFFIXES and not path.parent.is_dir()
-    )
+    is_name = HUB_NAME.fullmatch(model) and path.suffix not in CHECKPOINT_SUFFIXES
     if not (is_name or path.exists()):
         raise InputError(f"{model} does not exist.")
 
@@ -58,10 +55,7 @@ def load_target(model: str | nn.Module, arch: Architecture | None, stated: State
     if (path := Path(model).expanduser()).is_file():
         return load_checkpoint(path, arch, stated)
     source = locate(model, newest=True)
-    try:
-        config = json.loads((source.folder() / "config.json").read_bytes())
-    except ValueError as error:
-        raise InputError(f"{model} has a config.json that is not JSON: {error}") from error
+    config = source.config()
     return (_load_timm if "pretrained_cfg" in config else _load_transformers)(source, config, stated)
 
 
@@ -124,7 +118,7 @@ def _load_timm(source: Source, config: dict[str, Any], stated: Stated) -> Target
     if pool := config.get("global_pool"):
         options["global_pool"] = pool
     module = arch.build(config["num_classes"], preprocessing.size, channels, **options)
-    load_strictly(module, source_weights(source), source.name, arch.name)
+    load_strictly(module, read_checkpoint(source.weights_file())[0], source.name, arch.name)
     labels = config.get("label_names")
     if not labels and (subset := timm.data.infer_imagenet_subset(config)) and ".in" in _tag(settings):
         info = timm.data.ImageNetInfo(subset)

@@ -1,5 +1,6 @@
 """Where a pretrained model's files come from: a local folder, or the Hugging Face hub."""
 
+import json
 import re
 from dataclasses import dataclass, field
 from functools import cache
@@ -30,6 +31,21 @@ class Source:
     def folder(self) -> Path:
         """The model's files, downloaded when they are not here yet."""
         return self.local or _download(self.name, self.revision)
+
+    def weights_file(self) -> Path:
+        return next(file for pattern in WEIGHTS for file in self.folder().glob(pattern))
+
+    def config(self) -> dict[str, Any]:
+        """Its config.json, without fetching the weights."""
+        path = (
+            self.local / "config.json"
+            if self.local
+            else hub.hf_hub_download(self.name, "config.json", revision=self.revision)
+        )
+        try:
+            return dict(json.loads(Path(path).read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.name} has a config.json that is not a JSON object: {error}") from error
 
     def load(self, kind: Any, **options: Any) -> Any:
         """`kind.from_pretrained`, which never runs the model's own code."""

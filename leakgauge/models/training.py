@@ -11,11 +11,9 @@ from leakgauge.data.images import Pictures, Size, pick, to_tensor
 from leakgauge.data.views import Views, warp
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError
-from leakgauge.models.architectures import Architecture, source_weights
-from leakgauge.models.checkpoints import Weights, load_strictly
+from leakgauge.models.checkpoints import Weights
 from leakgauge.models.device import mixed_precision, seeded
-from leakgauge.models.source import Source
-from leakgauge.models.target import Network, Preprocessing
+from leakgauge.models.target import Network
 from leakgauge.progress import batches, track
 
 WARMUP = 0.2  # of all steps
@@ -31,20 +29,6 @@ class Recipe:
     batch_size: int = 64
     flip: bool = True
     seed: int = 0
-
-
-def start_module(
-    arch: Architecture, outputs: int, preprocessing: Preprocessing, pretrained: Source | None, seed: int
-) -> nn.Module:
-    """Seeded random weights, or pretrained ones under a new last layer."""
-    with seeded(seed):
-        module = arch.build(outputs, preprocessing.size, preprocessing.channels)
-    if pretrained:
-        own = module.state_dict()
-        weights = {key: value for key, value in source_weights(pretrained).items() if key in own}
-        head = [key for key in weights if weights[key].shape != own[key].shape and len(own[key]) == outputs]
-        load_strictly(module, weights | {key: own[key] for key in head}, pretrained.name, arch.name)
-    return module
 
 
 def default_learning_rate(module: nn.Module, pretrained: bool) -> float:

@@ -8,6 +8,7 @@ HEADLINES = {
     "low": "This audit recovered little about the training classes, and could have seen a leak.",
     "inconclusive": "This audit cannot say how much the model reveals. That is not a finding of low risk.",
 }
+UNSIZED_LEAK = "The model reveals something about its training classes, but this audit cannot say how much."
 
 # Each loss's title, and the question that it answers.
 LOSSES = {

@@ -57,7 +57,14 @@ def score_inversion(evidence: Evidence, attempt: Attempt, rules: Rules) -> dict[
     overall = measures()
     doubts = judge_doubts(losses, attempt.names) + attack_doubts(attempt.retention, attempt.full_strength)
     doubts += detection_doubts(evidence.classes, int(evidence.groups.max()) + 1)
-    finding = decide(detection.leak, overall["exposure"], classes, doubts, rules.exposure_bands)
+    finding = decide(
+        detection.leak,
+        overall["exposure"],
+        classes,
+        doubts,
+        rules.exposure_bands,
+        evidence.real_groups is not None,
+    )
     paper_band = band(overall["wcal"].value, rules.paper_bands) if wcal else None
     if paper_band and paper_band != finding.verdict:
         finding.reasons.append(explain_band(finding.verdict, paper_band, overall["wcal"]))

@@ -88,6 +88,7 @@ def decide(
     classes: list[ClassResult],
     doubts: list[Doubt],
     limits: tuple[float, ...],
+    has_ceilings: bool = True,
 ) -> Finding:
     standing_out = [
         str(result.name)
@@ -96,9 +97,8 @@ def decide(
     ]
     seen = "A leak was detected" if leak else "No leak was detected"
     if exposure:
-        seen += (
-            f". Exposure is {exposure.value:.0%}, on a scale from no information (0%) to real images (100%)"
-        )
+        top = "real images" if has_ceilings else "always recognised"
+        seen += f". Exposure is {exposure.value:.0%}, on a scale from no information (0%) to {top} (100%)"
     reasons = [seen + "."]
     if exposure and exposure.value > 1:
         reasons.append("The judges recognise the reconstructions more often than they do real images.")

@@ -24,8 +24,9 @@ from leakgauge.models.evaluation import (
     FineTunedEvaluator,
     FrozenEvaluator,
 )
+from leakgauge.models.judges import locate_judge
 from leakgauge.models.loading import Stated, check_exists, load_target
-from leakgauge.models.source import Source, locate
+from leakgauge.models.source import Source
 from leakgauge.models.target import Target
 from leakgauge.risk.fit import misfit
 from leakgauge.tasks.training import Training, plan_training
@@ -74,7 +75,9 @@ def plan_audit(options: AuditOptions, module: nn.Module | None, problems: Proble
     lists = {
         name: problems.attempt(_read_list, name, value) for name, value in lists.items() if value is not None
     }
-    judges = {role: problems.attempt(locate, name) for role, name in _judge_names(options).items()}
+    judges = {
+        role: problems.attempt(locate_judge, role, name) for role, name in _judge_names(options).items()
+    }
     data = problems.attempt(read_dataset, options.data) if options.data else None
     arch = problems.attempt(find_architecture, options.arch) if options.arch else None
     if options.arch and not arch:

@@ -15,9 +15,9 @@ from leakgauge.errors import InputError
 from leakgauge.models.architectures import Architecture
 from leakgauge.models.checkpoints import Card, Weights, serialise
 from leakgauge.models.loading import Stated, fit_channels, load_checkpoint
-from leakgauge.models.source import Source
+from leakgauge.models.pretrained import Pretrained, find_pretrained, start_module
 from leakgauge.models.target import Network, Preprocessing, Target, make_target
-from leakgauge.models.training import Recipe, default_learning_rate, fit, start_module
+from leakgauge.models.training import Recipe, default_learning_rate, fit
 from leakgauge.progress import console
 from leakgauge.store import Payload, decode
 from leakgauge.tasks.step import Run, step
@@ -31,8 +31,9 @@ class Training:
     images: ImageSet
     labels: list[str]
     preprocessing: Preprocessing
-    pretrained: Source | None
+    pretrained: Pretrained | None
     recipe: Recipe
+    untrained: str  # the untrained network's digest, which also follows code that `arch` imports
 
 
 def plan_training(options: CommonOptions, arch: Architecture, data: Dataset) -> tuple[Training, Target]:
@@ -42,7 +43,7 @@ def plan_training(options: CommonOptions, arch: Architecture, data: Dataset) -> 
     size = data.common_size if data.common_size and max(data.common_size) <= 224 else None
     stated = Stated(options.size, options.mean, options.std, None if options.pretrained else size)
     preprocessing = stated.over(None, arch.defaults())
-    pretrained = arch.pretrained_source() if options.pretrained else None
+    pretrained = find_pretrained(arch) if options.pretrained else None
     module = start_module(arch, len(data.classes), preprocessing, None, options.seed)
     preprocessing = fit_channels(preprocessing, module)
     target = make_target(
@@ -55,7 +56,7 @@ def plan_training(options: CommonOptions, arch: Architecture, data: Dataset) -> 
         )
     rate = options.learning_rate or default_learning_rate(module, options.pretrained)
     recipe = Recipe(options.epochs, rate, options.batch_size, options.flip, options.seed)
-    return Training(arch, data.train, data.classes, preprocessing, pretrained, recipe), target
+    return Training(arch, data.train, data.classes, preprocessing, pretrained, recipe, target.digest), target
 
 
 @step("train_target", version=1)

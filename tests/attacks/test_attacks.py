@@ -10,6 +10,8 @@ from leakgauge.attacks.gates import SoftGates
 from leakgauge.attacks.retention import count_retained
 from leakgauge.data.images import to_pixels
 from leakgauge.data.views import Views, unwarp, warp
+from leakgauge.models.architectures import find_architecture
+from leakgauge.models.loading import Stated, load_target
 from leakgauge.models.target import Preprocessing, probe_images
 
 CPU = torch.device("cpu")
@@ -131,3 +133,16 @@ def test_unwarp_undoes_warp_away_from_the_edges():
     torch.manual_seed(0)
     images, maps = probe_images((64, 48)), Views(20, (0.8, 1.1), 0.1, flip=True).draw(4, CPU)
     assert (unwarp(warp(images, maps), maps) - images)[..., 20:44, 16:32].abs().max() < 0.06
+
+
+def test_on_a_published_model_pixel_ascent_fails_the_retention_check_and_fv_passes(real_data):
+    folder, outputs = real_data / "checkpoints", list(range(10)) * 3
+    arch = find_architecture(f"{folder}/cifar_resnet.py:resnet20")
+    target = load_target(str(folder / "cifar10_resnet20.th"), arch, Stated((32, 32)))
+    kept = {}
+    for attack in "fv", "pixels":
+        pictures = [
+            Image.fromarray(pixels) for pixels in to_pixels(invert(target, attack, 64, outputs=outputs))
+        ]
+        kept[attack] = min(count_retained(target, pictures, outputs, CPU).values()) / len(outputs)
+    assert kept["pixels"] < 0.7 < kept["fv"]

@@ -57,3 +57,9 @@ def test_no_model_is_scored_on_images_that_it_or_the_target_trained_on(options):
 def test_the_evaluation_model_must_have_another_architecture(shapes):
     with pytest.raises(InputError, match="another --evaluator"):
         plan(train=True, arch="inception_v3", size=96, data=shapes, evaluator="inception-v3")
+
+
+def test_judges_of_the_wrong_kind_are_refused_before_any_work(options):
+    defaults = AuditOptions()
+    with pytest.raises(InputError, match=r"(?s)not an image captioner.*not a SigLIP"):
+        plan(**options, captioner=defaults.zero_shot, zero_shot=defaults.text_judge)

@@ -1,1 +1,26 @@
 """Models that read reconstructions. No attack may import them."""
+
+from leakgauge.errors import InputError
+from leakgauge.models.source import Source, locate
+
+KINDS = {
+    "captioner": "an image captioner",
+    "zero_shot": "a SigLIP or CLIP model",
+    "text_judge": "a text model",
+}
+
+
+def locate_judge(role: str, name: str) -> Source:
+    """Pin a judge, and see from its settings alone whether it is of the kind that its role needs."""
+    source = locate(name)
+    config = source.config()
+    writes = any("Generation" in kind or "CausalLM" in kind for kind in config.get("architectures") or [])
+    if "vision_config" in config:
+        kind = "captioner" if writes else "zero_shot"
+    else:
+        kind = "text_judge" if "vocab_size" in config else "evaluator"
+    if kind != role:
+        raise InputError(
+            f"{name} is not {KINDS.get(role, 'an image model')}. Check --{role.replace('_', '-')}."
+        )
+    return source
