@@ -77,8 +77,9 @@ class Judges:
         return load_target(DEFAULT_WEIGHTS["vit-b16"], None, Stated())
 
     def unseen_logits(self, pictures: Pictures) -> np.ndarray:
+        model = self.unseen
         with mixed_precision(CPU):
-            return unit_rows([self.unseen.predict(pictures, CPU)])
+            return unit_rows([model.predict(pictures, CPU)])
 
     def of(self, case: Case) -> dict[str, Judge]:
         labels, columns = label_columns(case.data.classes if case.data else case.target.labels)

@@ -39,7 +39,8 @@ def _read_list(path: Path) -> list[str]:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    rows = [cells for line in text.replace("\0", "").splitlines() if (cells := _cells(line))]
+    lines = [line for line in text.replace("\0", "").splitlines() if not line.startswith(("# ", "sep="))]
+    rows = [cells for line in lines if (cells := _cells(line))]
     if not rows or "\0" in text:
         raise InputError(f"{path} holds no names as UTF-8 text. Put one name on each line.")
     if len(rows) == 1:

@@ -170,7 +170,9 @@ def make_target(
 
     width = returned.shape[1]
     heads = [
-        (path, scores) for path, layer, out in calls if (scores := _pooled(out, layer)).shape[1] == width
+        (path, scores)
+        for path, layer, out in calls
+        if (scores := _pooled(out.float(), layer)).shape[1] == width
     ]
     if heads:
         network.head, scores = heads[-1]

@@ -120,7 +120,10 @@ def decide(
         reasons.append(
             f"Its interval reaches {exposure.high:.0%}, and low risk needs it under {limits[0]:.0%}."
         )
-        advice.append("To narrow the interval, audit more classes, or raise --per-class or --trials.")
+        advice.append(
+            "The interval is wide where classes differ, so read their figures one by one. "
+            "More classes narrow it, and a longer attack (--steps) may recover more."
+        )
     if not exposure and not doubts:
         reasons.append("Real images score hardly more than the floor, so exposure cannot be measured.")
         advice.append("Give more weight to quality, feature or label loss with --weights.")

@@ -94,7 +94,9 @@ def plan_audit(options: AuditOptions, module: nn.Module | None, problems: Proble
     if names and len(names) != target.outputs:
         source = "--labels gives" if lists.get("labels") else "it records" if target.labels else None
         counted = (
-            f"{source} {len(names)} names" if source else f"{options.data} has {len(names)} class folders"
+            f"{source} {len(names)} names, starting with {names[0]!r}"
+            if source
+            else f"{options.data} has {len(names)} class folders"
         )
         problems.add(
             f"{target.name} has {target.outputs} outputs, but {counted}. Pass --labels, one for each."

@@ -4,6 +4,7 @@ import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
 
+from leakgauge.data.labels import readable
 from leakgauge.errors import first_few
 from leakgauge.models.device import fast_dtype
 from leakgauge.models.target import Target
@@ -110,9 +111,9 @@ def _not_tested(plan: Plan, target: Target, inversion: Inversion) -> dict[str, s
     if not plan.held_out:
         left["target.test_accuracy"] = "It needs --data with a test/ or val/ folder."
     if others := [output for output in range(target.outputs) if output not in plan.audited]:
-        names = first_few([plan.names[output] if plan.names else str(output) for output in others])
+        names = first_few([readable(plan.names[output]) if plan.names else str(output) for output in others])
         if plan.options.classes:
-            why = "--classes leaves them out."
+            why = "They were not chosen with --classes."
         elif len(plan.audited) == MAX_CLASSES:
             why = f"By default, an audit takes a seeded sample of {MAX_CLASSES}. Name others with --classes."
         else:

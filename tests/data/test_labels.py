@@ -11,7 +11,7 @@ NAMES = st.lists(st.from_regex(r"[a-zé猫]{1,8}( [a-z]{1,5})?", fullmatch=True)
 @given(NAMES, st.sampled_from(["\n", "\r\n", "\n\n", ", ", ";"]), st.sampled_from(["utf-8", "utf-8-sig"]))
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path_factory, names, separator, encoding):
     path = tmp_path_factory.getbasetemp() / "labels.txt"
-    path.write_bytes((separator.join(names) + "\n").encode(encoding))
+    path.write_bytes(("# Exported today\n" + separator.join(names) + "\n").encode(encoding))
     assert read_names(str(path)) == read_names(",".join(names)) == names
 
 
