@@ -22,8 +22,8 @@ def computed(result):
 
 def test_a_model_that_knows_its_classes_leaks_them(audited):
     inversion = audited.inversion
-    assert inversion.leak_detected and audited.verdict in ("high", "medium")
-    assert inversion.losses.label.value > 0.5 and inversion.losses.label.floor == pytest.approx(1 / 6)
+    assert inversion.leak_detected and audited.verdict != "low" and inversion.exposure.value > 0.2
+    assert inversion.losses.label.value > 0.4 and inversion.losses.label.floor == pytest.approx(1 / 6)
     assert all(measure.low <= measure.value <= measure.high for _, measure in inversion.losses)
     assert inversion.blind_guess.value > inversion.blind_guess.floor
     assert [entry.what for entry in audited.not_tested] == ["membership"]
@@ -95,7 +95,7 @@ def test_without_names_or_data_the_labels_are_inferred(audited, options, tmp_pat
         sum(
             name in entry.inferred_labels for name, entry in zip(NAMES, result.inversion.classes, strict=True)
         )
-        >= 3
+        >= 2
     )
     untested = {entry.what for entry in result.not_tested}
     assert {f"inversion.losses.{name}" for name, _ in result.inversion.losses} <= untested

@@ -36,7 +36,7 @@ def show(browser, audited, tmp_path):
 
 def test_the_first_screen_has_the_verdict_the_hash_and_every_measure(show, audited):
     page = show()
-    assert f"{audited.verdict} risk" in page.inner_text("#verdict").lower()
+    assert page.inner_text("#verdict .badge").lower().startswith(audited.verdict)
     assert audited.target.sha256 in page.inner_text(".facts")
     for name, measure in [*audited.inversion.losses, ("wcal", audited.inversion.wcal)]:
         assert page.inner_text(f"#{name} .value b") == percent(measure.value)
