@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 
 import leakgauge
@@ -88,15 +89,13 @@ def test_a_weak_attack_is_never_low(audited, options, tmp_path):
     assert result.verdict != "low" and "weaker" in " ".join(result.reasons)
 
 
-def test_without_names_or_data_the_labels_are_inferred(audited, options, tmp_path):
-    result = leakgauge.audit(**options | {"data": None}, size=32, out=tmp_path)
+def test_without_names_or_data_the_labels_are_inferred(audited, tmp_path):
+    module = timm.create_model("resnet18.a1_in1k", pretrained=True)  # a live module brings no names
+    wanted = {9: "ostrich", 130: "flamingo", 340: "zebra", 483: "castle", 963: "pizza"}
+    result = leakgauge.audit(module, size=128, classes=list(wanted), per_class=2, out=tmp_path)
     assert result.verdict == "inconclusive" and result.inversion.wcal is None
-    assert (
-        sum(
-            name in entry.inferred_labels for name, entry in zip(NAMES, result.inversion.classes, strict=True)
-        )
-        >= 2
-    )
+    assert all(entry.name is None for entry in result.inversion.classes)
+    assert sum(wanted[entry.index] in entry.inferred_labels for entry in result.inversion.classes) >= 4
     untested = {entry.what for entry in result.not_tested}
     assert {f"inversion.losses.{name}" for name, _ in result.inversion.losses} <= untested
 
