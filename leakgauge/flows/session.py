@@ -1,6 +1,7 @@
 """Runs a flow against the user's Prefect server, or a temporary one on loopback."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,9 +18,11 @@ from leakgauge.tasks.step import Run
 
 T = TypeVar("T")
 HISTORY_TIMEOUT = 30
-SETTINGS: dict[Any, Any] = {
+TEMPORARY_SERVER: dict[Any, Any] = {
     settings.PREFECT_SERVER_EPHEMERAL_ENABLED: True,
     settings.PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: 120,
+    # Ctrl-C stops that server too, and the usual retries would hold up the exit for minutes.
+    settings.PREFECT_CLIENT_MAX_RETRIES: 1,
 }
 
 # The temporary server would announce its end after our summary, as the process exits.
@@ -29,17 +32,19 @@ logging.getLogger("prefect").addFilter(lambda record: "temporary server" not in 
 def run_flow(name: str, subject: str, run: Run, body: Callable[[], T]) -> T:
     """Prefect's database gets the flow's name, its subject and the tasks' states, but no data."""
     results: list[T] = []
+    temporary = not settings.get_current_settings().api.url
 
     @flow(name=name, flow_run_name=lambda: subject, persist_result=False)
     def recorded() -> None:
         try:
             results.append(body())
         finally:
-            if not settings.get_current_settings().api.url:
+            interrupted = not isinstance(sys.exception(), Exception | None)
+            if temporary and not interrupted:
                 _await_history(UUID(flow_run.id), run.tasks)
 
     console.print("• connect to Prefect", style="dim")
-    with settings.temporary_settings(SETTINGS), _quiet_console():
+    with settings.temporary_settings(TEMPORARY_SERVER if temporary else {}), _quiet_console():
         recorded()
     return results[0]
 

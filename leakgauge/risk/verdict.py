@@ -96,6 +96,8 @@ def decide(
         if result.leak_detected and result.exposure and result.exposure.value > limits[1]
     ]
     seen = "A leak was detected" if leak else "No leak was detected"
+    if classes and classes[0].name is None:
+        seen = "The test for a leak could not be run"
     if exposure:
         top = "real images" if has_ceilings else "always recognised"
         seen += f". Exposure is {exposure.value:.0%}, on a scale from no information (0%) to {top} (100%)"
