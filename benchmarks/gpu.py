@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 
 from leakgauge.attacks import ATTACKS
+from leakgauge.attacks.fv import OBJECTIVE
 from leakgauge.attacks.objectives import Margin
 from leakgauge.data.folders import Dataset, read_dataset
 from leakgauge.data.images import pick, to_pixels, to_tensor
@@ -51,7 +52,7 @@ def agreement(target: Target, data: Dataset) -> str:
     found = []
     for device in CUDA, CPU:
         network, inputs = target.network.to(device), images.to(device)
-        gradient = Margin(softness=0.28).gradient(network, inputs, outputs.to(device))
+        gradient = Margin(softness=OBJECTIVE.softness).gradient(network, inputs, outputs.to(device))
         found.append((network(inputs).cpu(), gradient.cpu().flatten()))
     error = (found[0][0] - found[1][0]).norm() / found[1][0].norm()
     cosine = torch.cosine_similarity(found[0][1], found[1][1], 0)

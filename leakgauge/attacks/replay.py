@@ -33,7 +33,7 @@ class Replayed:
         return not any("called a synchronizing" in str(warning.message) for warning in caught)
 
     def _record(self) -> None:
-        # Not `torch.cuda.graph`, which empties the allocator's cache at more cost than the graph saves.
+        # Not `torch.cuda.graph`, which would empty the allocator's cache for every batch.
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):

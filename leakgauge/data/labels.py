@@ -39,7 +39,7 @@ def _read_list(path: Path) -> list[str]:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    lines = [line for line in text.replace("\0", "").splitlines() if not line.startswith(("# ", "sep="))]
+    lines = [line for line in text.splitlines() if not line.startswith(("# ", "sep="))]
     rows = [cells for line in lines if (cells := _cells(line))]
     if not rows or "\0" in text:
         raise InputError(f"{path} holds no names as UTF-8 text. Put one name on each line.")

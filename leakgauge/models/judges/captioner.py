@@ -27,10 +27,8 @@ class Captioner:
     def caption(self, pictures: Pictures, prompt: str | None = None) -> list[str]:
         opening = ""
         if prompt is None:
-            prompt, opening = (
-                (OPENING if self.model.config.model_type in CONTINUE_TEXT else REQUEST),
-                f" {OPENING}",
-            )
+            prompt = OPENING if self.model.config.model_type in CONTINUE_TEXT else REQUEST
+            opening = f" {OPENING}"
         chat = self.processor.chat_template is not None
         if chat:
             turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
