@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+
+.PHONY: demo test lint minio
 
 demo: .venv/installed
 	$(BIN)/leakgauge demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev minio
 	$(BIN)/pytest
 
 lint: .venv/installed-dev
@@ -14,6 +16,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Without a server, the tests of buckets skip and say why.
+minio:
+	@command -v minio >/dev/null || test -x .tools/bin/minio || test -z "$(CONDA)" || \
+		"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels -c conda-forge minio-server || true
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -31,7 +31,7 @@ from leakgauge.models.source import locate
 from leakgauge.models.target import Network, Preprocessing
 from leakgauge.models.training import Recipe, fit
 from leakgauge.risk.evidence import Evidence, Reading, Stealing
-from leakgauge.store import Folder, Store
+from leakgauge.store import open_store
 from leakgauge.tasks.inputs import plan_audit
 from leakgauge.tasks.inversion import reconstruct
 from leakgauge.tasks.judging import judge
@@ -176,5 +176,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with checkpoints/ and cifar10/")
     parser.add_argument("--seed", type=int, default=0, help="seeds the names")
-    arguments, shared = parser.parse_args(), Run(Store(Folder(AuditOptions().store)), CPU)
+    arguments, shared = parser.parse_args(), Run(open_store(AuditOptions().store), CPU)
     run_flow("benchmark", "false alarms", shared, lambda: main(shared, arguments.data, arguments.seed))

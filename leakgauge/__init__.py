@@ -23,6 +23,8 @@ os.environ.update(
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
 )
+# Torch's idle threads spin for long by default, which slows an audit tenfold when it shares its cores.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 
 def audit(model: str | Path | nn.Module | None = None, **options: Any) -> AuditResult:
@@ -31,6 +33,9 @@ def audit(model: str | Path | nn.Module | None = None, **options: Any) -> AuditR
     Takes the options of `leakgauge audit`, writes the report to `out`, and raises `InputError` with
     every problem that it finds in them.
     """
+    from leakgauge.flows.connection import find_server
+
+    find_server()  # one that has to start does so while torch loads
     from leakgauge.flows.audit import run_audit
 
     if model is None or isinstance(model, str | Path):
@@ -38,8 +43,8 @@ def audit(model: str | Path | nn.Module | None = None, **options: Any) -> AuditR
     return run_audit(options, module=model)
 
 
-def train(**options: Any) -> Path:
-    """Train a classifier with the options of `leakgauge train`, and return the checkpoint's path."""
+def train(**options: Any) -> Path | str:
+    """Train a classifier with the options of `leakgauge train`, and return where the checkpoint is."""
     from leakgauge.flows.train import run_training
 
     return run_training(options)

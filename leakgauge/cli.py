@@ -6,18 +6,20 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich import filesize
 
 import leakgauge
-from leakgauge.config import AuditOptions, CommonOptions, TrainOptions, flag
-from leakgauge.errors import InputError, first_line
+from leakgauge.addresses import normalise
+from leakgauge.config import AuditOptions, CommonOptions, ServeOptions, TrainOptions, flag, parse_options
+from leakgauge.errors import InputError, Problems, first_line
 from leakgauge.progress import console
 from leakgauge.reports import render_report
-from leakgauge.reports.terminal import print_summary
-from leakgauge.result import AuditResult
+from leakgauge.reports.terminal import print_comparison, print_history, print_summary
 
 app = typer.Typer(
     help="Audit what a vision model reveals about its training data.",
@@ -25,6 +27,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+Result = Annotated[str, typer.Argument(help="A result.json, its folder, or an id from `leakgauge history`.")]
+StoreFlag = Annotated[
+    str | None, typer.Option(metavar="DIR", help=AuditOptions.model_fields["store"].description)
+]
+ConfigFlag = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file that names the store.")]
 
 
 def flags_from(options: type[CommonOptions]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -38,8 +45,10 @@ def flags_from(options: type[CommonOptions]) -> Callable[[Callable[..., None]], 
     parameters = [parameter("config", str, config)]
     for name, field in options.model_fields.items():
         extra: Any = field.json_schema_extra
+        if not extra:
+            continue
         default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-        shown = str(default) if isinstance(default, str | int | Path) and default is not False else False
+        shown = str(default) if type(default) in (str, int) and default != "" else False
         settings = {"help": field.description, "rich_help_panel": extra["group"], "show_default": shown}
         if name == "model":
             parameters.append(parameter(name, str, typer.Argument(metavar="MODEL", help=field.description)))
@@ -62,7 +71,7 @@ def flags_from(options: type[CommonOptions]) -> Callable[[Callable[..., None]], 
 @contextmanager
 def exit_codes() -> Iterator[None]:
     """2 for bad input, and 3 for a run that could not finish."""
-    # An orderly exit also stops the temporary Prefect server.
+    # An orderly exit lets Prefect record how the run ended.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
@@ -86,7 +95,9 @@ def exit_codes() -> Iterator[None]:
 def audit(**options: Any) -> None:
     """Attack a model, have judges read what comes out, and write a risk report."""
     with exit_codes():
-        print_summary(leakgauge.audit(**options))
+        print_summary(result := leakgauge.audit(**options))
+    if result.gate and not result.gate.passed:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -111,24 +122,108 @@ def demo(
 
 
 @app.command()
+@flags_from(ServeOptions)
+def serve(**options: Any) -> None:
+    """Audit each checkpoint that lands, and the newest ones nightly, with their history in the Prefect UI."""
+    from leakgauge.flows.serve import run_service
+
+    with exit_codes():
+        run_service(options)
+
+
+@app.command()
 def report(
-    result: Annotated[Path, typer.Argument(help="A result.json.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, beside the result.")] = None,
+    result: Result,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="By default, beside the result.")] = None,
     redact: Annotated[
         bool, typer.Option("--redact", help=AuditOptions.model_fields["redact"].description)
     ] = False,
     marking: Annotated[
         str | None, typer.Option(help=AuditOptions.model_fields["marking"].description)
     ] = None,
+    store: StoreFlag = None,
+    config: ConfigFlag = None,
 ) -> None:
     """Write the HTML report of a stored result again."""
-    from leakgauge.store import write_atomically
+    from leakgauge.store import history, split_address
+    from leakgauge.store.local import local_path
 
     with exit_codes():
-        out = out or result.with_name("report.html")
-        if out.suffix not in (".html", ".htm"):
-            raise InputError(f"--out {out}: name a file that ends in .html.")
-        write_atomically(
-            out, render_report(AuditResult.read(result), result.parent, redact, marking).encode()
+        store = _store(store, config)
+        stored, folder = (
+            history.read_result(result, store),
+            split_address(history.result_address(result, store))[0],
         )
+        # The history stays as it was written.
+        out = out or (
+            f"{result}.html" if history.AUDIT_ID.fullmatch(result) else f"{folder.address}/report.html"
+        )
+        if not out.endswith((".html", ".htm")):
+            raise InputError(f"--out {out}: name a file that ends in .html.")
+        place, name = split_address(normalise(out))
+        place.write(name, render_report(stored, local_path(folder.address), redact, marking).encode())
         typer.echo(f"Report: {out}")
+
+
+@app.command()
+def compare(old: Result, new: Result, store: StoreFlag = None, config: ConfigFlag = None) -> None:
+    """Say what changed between two audits, beyond the intervals."""
+    from leakgauge.store.history import read_result
+
+    with exit_codes():
+        print_comparison(*(read_result(given, _store(store, config)) for given in (old, new)))
+
+
+@app.command()
+def history(
+    name: Annotated[str | None, typer.Argument(help="Only this model's audits.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 30,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each whole result on a line.")] = False,
+    store: StoreFlag = None,
+    config: ConfigFlag = None,
+) -> None:
+    """List past audits, newest first."""
+    from leakgauge.store import open_place
+    from leakgauge.store.history import past_audits
+
+    with exit_codes():
+        results = islice(past_audits(open_place(_store(store, config)), name), limit)
+        if as_json:
+            for result in results:
+                typer.echo(result.model_dump_json())
+        else:
+            print_history(results)
+
+
+@app.command()
+def prune(
+    older_than: Annotated[float, typer.Option(min=0, metavar="DAYS", help="Spare what is newer.")] = 7,
+    models: Annotated[
+        bool, typer.Option("--models", help="Also trained targets and copies of checkpoints.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    store: StoreFlag = None,
+    config: ConfigFlag = None,
+) -> None:
+    """Free the space of cached steps. Results and reports stay."""
+    from leakgauge.store import open_place, pruning
+
+    with exit_codes():
+        found = pruning.prune(open_place(_store(store, config)), older_than, models, dry_run)
+        titles = (
+            "Would free" if dry_run else "Freed",
+            "Kept as recent (--older-than)",
+            "Kept as models (--models)",
+        )
+        for title, entries in zip(titles, found, strict=True):
+            typer.echo(
+                f"{title}: {filesize.decimal(sum(entry.size for entry in entries))} in {len(entries)} files"
+            )
+
+
+def _store(store: str | None, config: str | None) -> str:
+    problems = Problems()
+    options = parse_options(ServeOptions, {"store": store, "config": config}, problems)
+    if problems.found:
+        raise problems.error()
+    return options.store

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from leakgauge.addresses import cache_folder, normalise, without_secrets
 from leakgauge.errors import InputError, Problems
 
 
@@ -50,20 +51,35 @@ def _text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _local(value: Any) -> Any:
-    if isinstance(value, str) and "://" in value:
-        raise ValueError("give a local path")
+def _checked(value: Any) -> Any:
+    """A name, a path or a bucket's address, but no other URL: one could hold a password."""
+    return normalise(value) if isinstance(value, str) and re.match(r"\w+://", value) else value
+
+
+def _not_code(value: str) -> str:
+    if "://" in value:
+        raise ValueError("code never comes from a bucket or a URL. Give a local file")
     return value
 
 
-def _default_store() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("LEAKGAUGE_STORE") or cache / "leakgauge").expanduser()
+def _limits(value: Any) -> Any:
+    if not isinstance(value, str | list):
+        return value
+    pairs = (str(part).lower().rpartition("=") for part in _split(value))
+    return {section.strip() or "overall": level.strip() for section, _, level in pairs}
+
+
+def default_store() -> str:
+    return normalise(os.environ.get("LEAKGAUGE_STORE") or str(cache_folder()))
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Names = Annotated[str | list[str], BeforeValidator(_text)]
-LocalPath = Annotated[Path, BeforeValidator(_local), AfterValidator(Path.expanduser)]
+Named = Annotated[Text, AfterValidator(_checked)]
+Names = Annotated[str | list[str], BeforeValidator(_text), AfterValidator(_checked)]
+Address = Annotated[Text, AfterValidator(normalise)]
+Limits = Annotated[
+    dict[Literal["overall", "inversion", "membership"], Literal["high", "medium"]], BeforeValidator(_limits)
+]
 Side = Annotated[int, Field(ge=8, le=2048)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
 Shares = Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(_split)]
@@ -80,10 +96,10 @@ class CommonOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    arch: Text | None = option(
+    arch: Annotated[Text, AfterValidator(_not_code)] | None = option(
         None, "Target", "NAME", "A torchvision or timm name, FILE.py:CALLABLE or MODULE:CALLABLE."
     )
-    data: LocalPath | None = option(
+    data: Address | None = option(
         None, "Target", "DIR", "Images in train/<class>/, and test/<class>/ or val/<class>/."
     )
     size: Size | None = option(
@@ -110,20 +126,28 @@ class CommonOptions(BaseModel):
     device: str = option(
         "auto", "Run", "NAME", "auto, cpu, cuda or cuda:N.", pattern=r"^(auto|cpu|cuda(:\d+)?)$"
     )
-    store: LocalPath = Field(
-        default_factory=_default_store,
-        description="Where steps are cached. $LEAKGAUGE_STORE, or ~/.cache/leakgauge.",
+    store: Address = Field(
+        default_factory=default_store,
+        description="A folder or bucket for steps and history. $LEAKGAUGE_STORE, or ~/.cache/leakgauge.",
         json_schema_extra={"group": "Run", "metavar": "DIR"},
     )
 
 
 class TrainOptions(CommonOptions):
-    out: LocalPath = option(Path("model.safetensors"), "Run", "FILE", "The checkpoint to write.")
+    out: Address = option("model.safetensors", "Run", "FILE", "The checkpoint to write.")
 
 
 class AuditOptions(CommonOptions):
-    model: Text | None = option(
+    model: Named | None = option(
         None, "Target", "MODEL", "A checkpoint, a model folder or a Hugging Face name."
+    )
+    name: str | None = option(
+        None,
+        "Target",
+        "TEXT",
+        "The model's name in the history. The checkpoint's own.",
+        min_length=1,
+        max_length=200,
     )
     labels: Names | None = option(
         None, "Target", "A,B|FILE", "Class names in output order. From the model or the folders."
@@ -145,18 +169,20 @@ class AuditOptions(CommonOptions):
         "Labels that an attacker would try, wrong ones too. A built-in vocabulary.",
     )
 
-    captioner: Text = option("HuggingFaceTB/SmolVLM-256M-Instruct", "Judges", "NAME|DIR", "Describes images.")
+    captioner: Named = option(
+        "HuggingFaceTB/SmolVLM-256M-Instruct", "Judges", "NAME|DIR", "Describes images."
+    )
     prompt: str | None = option(None, "Judges", "TEXT", "What the captioner is asked. Suits the captioner.")
-    zero_shot: Text = option(
+    zero_shot: Named = option(
         "google/siglip-base-patch16-224", "Judges", "NAME|DIR", "A SigLIP or CLIP model."
     )
-    text_judge: Text = option(
+    text_judge: Named = option(
         "sentence-transformers/all-MiniLM-L6-v2", "Judges", "NAME|DIR", "A sentence embedder or an NLI model."
     )
     evaluator: Literal["frozen", "inception-v3", "vit-b16"] = option(
         "frozen", "Judges", "KIND", "The evaluation model: frozen, inception-v3 or vit-b16."
     )
-    evaluator_weights: Text | None = option(
+    evaluator_weights: Named | None = option(
         None, "Judges", "NAME|DIR", "Its pretrained weights. Set by the kind."
     )
     evaluator_epochs: int = option(3, "Judges", "N", "Epochs for a fine-tuned evaluation model.", ge=1)
@@ -171,17 +197,62 @@ class AuditOptions(CommonOptions):
     exposure_bands: Bands = option((0.4, 0.55), "Verdict", "LOW,HIGH", "Where exposure changes the verdict.")
     classes_are_public: bool = option(False, "Verdict", "", "Keep inversion out of the overall verdict.")
 
-    out: LocalPath = option(
-        Path("leakgauge-audit"), "Report", "DIR", "Receives the report, result and images."
-    )
+    out: Address = option("leakgauge-audit", "Report", "DIR", "Receives the report, result and images.")
     show_private_images: bool = option(False, "Report", "", "Show real training images in the report.")
     redact: bool = option(False, "Report", "", "Leave every image, caption and file name out of the report.")
     marking: str | None = option(None, "Report", "TEXT", "A handling banner for every page.", max_length=200)
 
+    fail_on: Limits | None = option(
+        None,
+        "Gate",
+        "LEVEL",
+        "Exit 1 from this verdict up: high, medium or inversion=high,membership=medium.",
+    )
+    baseline: Address | None = option(
+        None, "Gate", "RESULT", "Exit 1 where a measure is worse than in this audit, beyond the intervals."
+    )
+    dask: str | None = option(
+        None, "Run", "ADDRESS", "A Dask scheduler whose workers share the store.", pattern=r"^[^@\s]+:\d+$"
+    )
+
+
+class ServeOptions(AuditOptions):
+    """The audit's options hold for every model, unless its entry under `models` says otherwise."""
+
+    watch: Address | None = option(None, "Service", "DIR", "The folder or bucket in which checkpoints land.")
+    cron: str = option("0 2 * * *", "Service", "CRON", "When the nightly audit runs.")
+    timezone: str = option("UTC", "Service", "NAME", "The schedule's time zone, such as Europe/Paris.")
+    host: str = option(
+        "127.0.0.1", "Service", "HOST", "Where to listen. Beyond loopback it needs a password."
+    )
+    port: int | None = option(
+        None, "Service", "N", "For the UI and reports. 4200, or 4201 beside another server.", ge=1, le=65535
+    )
+    url: str | None = option(
+        None,
+        "Service",
+        "URL",
+        "The address at which browsers reach that port.",
+        pattern=r"^https?://[^@?#\s]+$",
+    )
+    at_once: int = option(2, "Service", "N", "Runs that may go on at the same time.", ge=1)
+    prefix: str = option(
+        "",
+        "Service",
+        "TEXT",
+        "Starts the deployments' names, where services share a server.",
+        pattern=r"^[\w-]*$",
+    )
+    models: dict[str, dict[str, Any]] = Field(
+        {}, description="In a file only: each model's own options, by name."
+    )
+
 
 Options = TypeVar("Options", bound=CommonOptions)
-PATH_OPTIONS = {"data", "store", "out"}
-FILE_OR_NAME = {"model", "arch", "labels", "classes", "candidates"}
+PATH_OPTIONS = {"data", "store", "out", "watch"}
+# These say where an audit runs and what is done with it, and change no figure.
+DELIVERY = {"store", "out", "dask", "name", "fail_on", "baseline"}
+FILE_OR_NAME = {"model", "arch", "labels", "classes", "candidates", "baseline"}
 FILE_OR_NAME |= {"captioner", "zero_shot", "text_judge", "evaluator_weights"}
 
 
@@ -206,7 +277,8 @@ def parse_options(kind: type[Options], given: dict[str, Any], problems: Problems
             near = difflib.get_close_matches(name, kind.model_fields, n=1)
             problems.add(f"There is no option {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
         else:
-            problems.add(f"{flag(name)} {values[name]}: {error['msg'].removeprefix('Value error, ')}.")
+            cause = error["msg"].removeprefix("Value error, ")
+            problems.add(f"{flag(name)} {without_secrets(values[name])}: {cause}.")
     return kind.model_validate({name: value for name, value in values.items() if name not in faults})
 
 
@@ -219,13 +291,21 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read as YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines such as `per_class: 10`.")
+    return _all_beside(path.parent, content)
+
+
+def _all_beside(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
     values = {
         key.replace("-", "_"): value for key, value in content.items() if value not in ("", "~", "null")
     }
-    return {name: _beside(path.parent, name, value) for name, value in values.items()}
+    return {name: _beside(folder, name, value) for name, value in values.items()}
 
 
 def _beside(folder: Path, name: str, value: Any) -> Any:
+    if name == "models" and isinstance(value, dict):
+        return {
+            model: _all_beside(folder, own) if isinstance(own, dict) else own for model, own in value.items()
+        }
     if not isinstance(value, str) or "://" in value or value.startswith("~"):
         return value
     file = value.rpartition(":")[0] if name == "arch" else value

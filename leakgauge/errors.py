@@ -14,6 +14,10 @@ class InputError(ValueError):
         return "\n".join(self.args)
 
 
+class Unreachable(RuntimeError):
+    """A server stayed away for longer than its client waits."""
+
+
 class Problems:
     """Gathers the problems of independent checks, so that a user sees them all at once."""
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from leakgauge.errors import InputError
 
@@ -93,10 +93,18 @@ class Inversion(Record):
     """On the same images."""
     classes: list[ClassResult]
 
+    def worst_first(self) -> list[ClassResult]:
+        def severity(entry: ClassResult) -> float:
+            if entry.exposure:
+                return entry.exposure.value
+            return entry.wcal.value - entry.wcal.floor if entry.wcal else 0
+
+        return sorted(self.classes, key=severity, reverse=True)
+
 
 class TargetRecord(Record):
     name: str
-    sha256: str
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
     access: Literal["weights"]
     train_accuracy: float | None
     test_accuracy: float | None
@@ -132,8 +140,34 @@ class NotTested(Record):
     reason: str
 
 
+class EarlierAudit(Record):
+    id: str
+    created: datetime
+    checkpoint: str
+    sha256: str
+    verdict: Verdict
+    differs: list[str]
+    """The parts of its set-up that are not this audit's."""
+    measures: dict[str, Measure]
+    """Its headline figures, where nothing differs."""
+
+
+class Check(Record):
+    name: str
+    outcome: Literal["passed", "failed", "error"]
+    message: str
+
+
+class Gate(Record):
+    passed: bool
+    checks: list[Check]
+
+
 class AuditResult(Record):
     schema_version: Literal[1] = 1
+    id: str = Field(pattern=r"^[0-9a-f-]+$")
+    name: str
+    """The model's name in the history, which all its checkpoints share."""
     verdict: Verdict
     reasons: list[str]
     not_tested: list[NotTested]
@@ -151,13 +185,48 @@ class AuditResult(Record):
     """Every option, the seed included."""
     environment: dict[str, str]
     """Library versions, the device and its precision."""
+    earlier: list[EarlierAudit] = []
+    """The latest audits under the same name, newest first."""
+    gate: Gate | None = None
+
+    def sections(self) -> dict[str, Inversion]:
+        return {"inversion": self.inversion}
+
+    def counted_sections(self) -> list[str]:
+        """Those that the overall verdict rests on."""
+        return [
+            name
+            for name in self.sections()
+            if not (name == "inversion" and self.options["classes_are_public"])
+        ]
+
+    def measures(self, by_class: bool = False) -> dict[str, Measure]:
+        """What was measured, by its path in the result."""
+        inversion = self.inversion
+        found = {"inversion.exposure": inversion.exposure, "inversion.wcal": inversion.wcal}
+        found |= {f"inversion.losses.{name}": measure for name, measure in inversion.losses}
+        if by_class:
+            found |= {
+                f"inversion.classes.{entry.index} ({entry.name})": entry.wcal for entry in inversion.classes
+            }
+        return {name: measure for name, measure in found.items() if measure}
+
+    def headlines(self) -> dict[str, Measure]:
+        """The first measure of each section."""
+        firsts = {name.partition(".")[0]: (name, m) for name, m in reversed(self.measures().items())}
+        return dict(reversed(firsts.values()))
 
     @classmethod
     def read(cls, path: str | Path) -> "AuditResult":
         try:
-            return cls.model_validate_json(Path(path).read_bytes())
+            return cls.parse(Path(path).read_bytes(), str(path))
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+    @classmethod
+    def parse(cls, content: bytes, path: str) -> "AuditResult":
+        try:
+            return cls.model_validate_json(content)
         except ValidationError as invalid:
             fault = invalid.errors()[0]
             where = ".".join(map(str, fault["loc"])) or "the file"

@@ -3,16 +3,20 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import leakgauge  # isort: skip (it sets what torch reads on import)
 import pytest
 import torch
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
-import leakgauge
 from leakgauge.data.folders import read_dataset
 from leakgauge.data.shapes import draw_dataset
 from leakgauge.models.small import convnet
 from leakgauge.models.target import Network, Preprocessing, make_target
 from leakgauge.models.training import Recipe, fit
+
+import servers
+import tiny
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -22,11 +26,16 @@ SMALL = Preprocessing((32, 32))
 
 
 def pytest_configure(config):
-    """Keep the tests out of the user's own Prefect history and store."""
+    """Keep the tests out of the user's own Prefect history, store and buckets."""
     home = Path(tempfile.mkdtemp(prefix="leakgauge-tests-"))
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
-    os.environ.pop("PREFECT_API_URL", None)
-    os.environ.update(PREFECT_HOME=str(home / "prefect"), LEAKGAUGE_STORE=str(home / "store"))
+    for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_", "LEAKGAUGE_CONFIG"))]:
+        del os.environ[name]
+    os.environ.update(
+        PREFECT_HOME=str(home / "prefect"),
+        LEAKGAUGE_STORE=str(home / "store"),
+        LEAKGAUGE_CACHE=str(home / "cache"),
+    )
 
 
 @pytest.fixture(scope="session")
@@ -76,3 +85,49 @@ def options(checkpoint, shapes):
 def audited(options, tmp_path_factory):
     """A whole audit with the real judges. Later audits reuse its steps."""
     return leakgauge.audit(**options, out=tmp_path_factory.mktemp("audit"))
+
+
+@pytest.fixture(scope="session")
+def quick(checkpoint, tmp_path_factory):
+    """Options for tests of all that surrounds an audit: a short attack, and tiny random judges."""
+    torch.manual_seed(0)
+    families = {"captioner": tiny.blip, "zero_shot": tiny.clip}
+    judges = {
+        role: tiny.saved(make(), tmp_path_factory.mktemp(role)).address for role, make in families.items()
+    }
+    target = {"model": str(checkpoint), "arch": "leakgauge.models.small:convnet", "size": 32}
+    return target | judges | {"labels": "circle,cross,heart,square,star,triangle", "per_class": 2, "steps": 4}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    program = shutil.which("minio", path=f"{Path(__file__).parents[1] / '.tools/bin'}:{os.environ['PATH']}")
+    if not program:
+        reason = (
+            "There is no MinIO server. `make test` fetches one where micromamba, mamba or conda is installed"
+        )
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    server = servers.MinIO(program, tmp_path_factory.mktemp("minio"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+    server.stop()
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def address(request, tmp_path):
+    """An empty place of each kind."""
+    if request.param == "bucket":
+        return request.getfixturevalue("minio").new_prefix()
+    (tmp_path / "place").mkdir()
+    return str(tmp_path / "place")

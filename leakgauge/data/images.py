@@ -1,5 +1,7 @@
 """Images on disk, read one at a time so that memory does not grow with a data set."""
 
+import hashlib
+import io
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from leakgauge.digests import digest_of
+from leakgauge.errors import InputError
 
 Size = tuple[int, int]  # height, width
 
@@ -52,10 +55,17 @@ def to_pixels(images: Tensor) -> NDArray[np.uint8]:
 
 
 class ImageFile(NamedTuple):
-    path: Path
+    path: Path | bytes  # the content itself, on a machine that lacks the file
     label: int
     sha256: str
     size: Size
+
+    def content(self) -> bytes:
+        """Steps are cached under the hash, so a file that has changed since must not be used."""
+        content = self.path if isinstance(self.path, bytes) else self.path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise InputError("An image was changed during the audit. Run it again.")
+        return content
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,7 @@ class ImageSet:
         return len(self.files)
 
     def __getitem__(self, index: int) -> Image.Image:
-        return open_image(self.files[index].path)
+        return open_image(io.BytesIO(self.files[index].content()))
 
     @cached_property
     def digest(self) -> str:
@@ -98,6 +108,9 @@ class ImageSet:
     def part(self, number: int, of: int) -> "ImageSet":
         """One of several disjoint parts, which share each class evenly."""
         return ImageSet.of(file for rank, file in self._ranked() if rank % of == number)
+
+    def batches(self, size: int) -> list["ImageSet"]:
+        return [ImageSet(self.files[start : start + size]) for start in range(0, len(self), size)]
 
     def only(self, labels: Collection[int]) -> "ImageSet":
         return ImageSet.of(file for file in self.files if file.label in labels)

@@ -1,52 +1,65 @@
-"""Runs a flow against the user's Prefect server, or a temporary one on loopback."""
+"""Runs a flow by hand, and sees that its history is recorded."""
 
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 from uuid import UUID
 
+import httpx
 from prefect import flow, get_client, settings
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.logging.handlers import PrefectConsoleHandler
 from prefect.runtime import flow_run
 
+from leakgauge.errors import first_line
+from leakgauge.flows.connection import find_server
 from leakgauge.progress import console
+from leakgauge.reports.wording import printable
 from leakgauge.tasks.step import Run
 
 T = TypeVar("T")
 HISTORY_TIMEOUT = 30
-TEMPORARY_SERVER: dict[Any, Any] = {
-    settings.PREFECT_SERVER_EPHEMERAL_ENABLED: True,
-    settings.PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: 120,
-    # Ctrl-C stops that server too, and the usual retries would hold up the exit for minutes.
-    settings.PREFECT_CLIENT_MAX_RETRIES: 1,
-}
-
-# The temporary server would announce its end after our summary, as the process exits.
-logging.getLogger("prefect").addFilter(lambda record: "temporary server" not in str(record.msg))
+# Not a parameter, which Prefect would store, nor a closure, which it would send to each Dask worker.
+_BODY: ContextVar[Callable[[], None]] = ContextVar("body")
 
 
 def run_flow(name: str, subject: str, run: Run, body: Callable[[], T]) -> T:
     """Prefect's database gets the flow's name, its subject and the tasks' states, but no data."""
     results: list[T] = []
-    temporary = not settings.get_current_settings().api.url
+    server = find_server()
 
-    @flow(name=name, flow_run_name=lambda: subject, persist_result=False)
     def recorded() -> None:
         try:
             results.append(body())
         finally:
-            interrupted = not isinstance(sys.exception(), Exception | None)
-            if temporary and not interrupted:
+            if server.temporary and isinstance(sys.exception(), Exception | None):
                 _await_history(UUID(flow_run.id), run.tasks)
 
-    console.print("• connect to Prefect", style="dim")
-    with settings.temporary_settings(TEMPORARY_SERVER if temporary else {}), _quiet_console():
-        recorded()
+    connected: dict[Any, Any] = {
+        settings.PREFECT_API_URL: server.wait(),
+        settings.PREFECT_CLIENT_MAX_RETRIES: 2,
+    }
+    token = _BODY.set(recorded)
+    try:
+        with settings.temporary_settings(connected), quiet_console():
+            flow(name=name, flow_run_name=lambda: printable(subject), persist_result=False)(_call_body)()
+    except httpx.HTTPError as error:
+        if not results:
+            raise
+        console.print(
+            f"The run finished, but Prefect did not record that: {first_line(error)}", style="yellow"
+        )
+    finally:
+        _BODY.reset(token)
     return results[0]
+
+
+def _call_body() -> None:
+    _BODY.get()()
 
 
 def _await_history(flow_run_id: UUID, tasks: int) -> None:
@@ -59,11 +72,13 @@ def _await_history(flow_run_id: UUID, tasks: int) -> None:
             pages = (
                 client.read_task_runs(flow_run_filter=ours, offset=n, limit=200) for n in range(0, tasks, 200)
             )
-            finished = sum(bool(task.state and task.state.is_final()) for page in pages for task in page)
+            found = [task for page in pages for task in page if task.state and task.state.is_final()]
+            # Tasks that were meant to follow a failed one never start.
+            finished = tasks if any(task.state and task.state.is_failed() for task in found) else len(found)
 
 
 @contextmanager
-def _quiet_console() -> Iterator[None]:
+def quiet_console() -> Iterator[None]:
     """Prefect's logs still reach its server. On the terminal they would bury the progress bars."""
     handlers = [
         handler for handler in logging.getLogger().handlers if isinstance(handler, PrefectConsoleHandler)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import timm
 import torchvision
 from torch import nn
@@ -113,6 +114,7 @@ def _import_architecture(spec: str) -> Architecture:
             module = type(sys)(f"leakgauge_arch_{path.stem}")
             module.__file__, sys.modules[module.__name__] = str(path), module
             exec(compile(path.read_bytes(), path, "exec"), vars(module))  # bytecode caches can be stale
+            cloudpickle.register_pickle_by_value(module)  # a Dask worker could not import it
         else:
             module = importlib.import_module(place)
         builder = getattr(module, attribute)

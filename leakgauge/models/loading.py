@@ -15,10 +15,9 @@ from leakgauge.digests import file_digest
 from leakgauge.errors import InputError
 from leakgauge.models.architectures import Architecture, find_architecture
 from leakgauge.models.checkpoints import load_strictly, read_checkpoint, weights_digest
+from leakgauge.models.files import CHECKPOINT_SUFFIXES
 from leakgauge.models.source import HUB_NAME, Source, locate
 from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Target, make_target
-
-CHECKPOINT_SUFFIXES = {".bin", ".ckpt", ".onnx", ".pt", ".pt2", ".pth", ".safetensors", ".tar", ".th"}
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,13 @@ class Stated:
         return Preprocessing(size, self.mean or base.mean, self.std or base.std)
 
 
-def check_exists(model: str) -> None:
+def check_exists(model: str) -> str:
     """A mistyped path is not sent to the hub as a name."""
     path = Path(model).expanduser()
     is_name = HUB_NAME.fullmatch(model) and path.suffix not in CHECKPOINT_SUFFIXES
     if not (is_name or path.exists()):
         raise InputError(f"{model} does not exist.")
+    return model
 
 
 def load_target(model: str | nn.Module, arch: Architecture | None, stated: Stated) -> Target:
@@ -51,7 +51,6 @@ def load_target(model: str | nn.Module, arch: Architecture | None, stated: State
         module, name = copy.deepcopy(model), type(model).__name__
         preprocessing = fit_channels(stated.over(None), module)
         return make_target(module, preprocessing, name=name, arch=name, sha256=weights_digest(module))
-    check_exists(model)
     if (path := Path(model).expanduser()).is_file():
         return load_checkpoint(path, arch, stated)
     source = locate(model, newest=True)

@@ -11,10 +11,9 @@ import huggingface_hub as hub
 
 from leakgauge.digests import digest_of, file_digest
 from leakgauge.errors import InputError, first_line
+from leakgauge.models.files import CONFIGS, SETTINGS, WEIGHTS, makes_a_model
 from leakgauge.progress import console
 
-SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
-WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
 
 
@@ -22,7 +21,17 @@ HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
 class Source:
     name: str
     revision: str  # the hub's commit, or a hash of a folder's files
-    local: Path | None = field(default=None, compare=False)
+    local: Path | None = field(default=None, compare=False)  # a folder that the user named
+    config_name: str = field(default="config.json", compare=False)
+
+    @property
+    def address(self) -> str:
+        """What `locate` takes to find it again."""
+        return str(self.local.resolve()) if self.local else self.name
+
+    @property
+    def is_adapter(self) -> bool:
+        return self.config_name == CONFIGS[0]
 
     @property
     def digest(self) -> str:
@@ -30,22 +39,20 @@ class Source:
 
     def folder(self) -> Path:
         """The model's files, downloaded when they are not here yet."""
-        return self.local or _download(self.name, self.revision)
+        return self.local or _cached(self.name, self.revision) or _download(self.name, self.revision)
 
     def weights_file(self) -> Path:
         return next(file for pattern in WEIGHTS for file in self.folder().glob(pattern))
 
     def config(self) -> dict[str, Any]:
-        """Its config.json, without fetching the weights."""
-        path = (
-            self.local / "config.json"
-            if self.local
-            else hub.hf_hub_download(self.name, "config.json", revision=self.revision)
-        )
+        """Its settings, without fetching the weights."""
+        folder = self.local or _cached(self.name, self.revision)
+        name = self.config_name
+        path = folder / name if folder else hub.hf_hub_download(self.name, name, revision=self.revision)
         try:
             return dict(json.loads(Path(path).read_bytes()))
         except (ValueError, TypeError) as error:
-            raise InputError(f"{self.name} has a config.json that is not a JSON object: {error}") from error
+            raise InputError(f"{self.name} has a {name} that is not a JSON object: {error}") from error
 
     def load(self, kind: Any, **options: Any) -> Any:
         """`kind.from_pretrained`, which never runs the model's own code."""
@@ -78,17 +85,17 @@ def locate(name: str, newest: bool = False) -> Source:
         if not _is_complete(folder):
             raise InputError(f"{folder} is not a model folder: it needs config.json and the weights.")
         files = sorted(file for pattern in SETTINGS + WEIGHTS for file in folder.glob(pattern))
-        return Source(folder.resolve().name, digest_of([(f.name, file_digest(f)) for f in files]), folder)
+        revision = digest_of([(file.name, file_digest(file)) for file in files])
+        return Source(folder.resolve().name, revision, folder.absolute(), _config_name(_names(folder)))
     if not HUB_NAME.fullmatch(name):
         raise InputError(f"{name} is neither a folder nor a Hugging Face name such as owner/model.")
     repo, _, revision = name.partition("@")
-    config = hub.try_to_load_from_cache(repo, "config.json", revision=revision or None)
-    snapshot = Path(config).parent if isinstance(config, str) else None
-    cached = Source(repo, snapshot.name, snapshot) if snapshot and _is_complete(snapshot) else None
+    snapshot = _cached(repo, revision or None)
+    cached = snapshot and Source(repo, snapshot.name, None, _config_name(_names(snapshot)))
     if cached and not newest:
         return cached
     try:
-        commit = str(hub.model_info(repo, revision=revision or None, timeout=15).sha)
+        info = hub.model_info(repo, revision=revision or None, timeout=15)
     except Exception as error:  # the client lets its transport's own errors through
         if cached:
             return cached
@@ -96,11 +103,22 @@ def locate(name: str, newest: bool = False) -> Source:
             f"{name} is not on this machine, and huggingface.co did not provide it ({first_line(error)}) "
             "Check the name, or download the model elsewhere and pass its folder."
         ) from error
-    if cached and cached.revision == commit:
+    if cached and cached.revision == info.sha:
         return cached
     # Fetching by name records the commit, which is how a later run finds it without a network.
-    hub.hf_hub_download(repo, "config.json", revision=revision or None)
-    return Source(repo, commit)
+    config_name = _config_name([file.rfilename for file in info.siblings or []])
+    hub.hf_hub_download(repo, config_name, revision=revision or None)
+    return Source(repo, str(info.sha), None, config_name)
+
+
+def _config_name(files: list[str]) -> str:
+    return CONFIGS[CONFIGS[0] not in files]
+
+
+def _cached(repo: str, revision: str | None) -> Path | None:
+    found = (hub.try_to_load_from_cache(repo, name, revision=revision) for name in CONFIGS)
+    folders = (Path(config).parent for config in found if isinstance(config, str))
+    return next(filter(_is_complete, folders), None)
 
 
 @cache
@@ -118,6 +136,8 @@ def _download(repo: str, revision: str) -> Path:
 
 
 def _is_complete(folder: Path) -> bool:
-    weights = [file for pattern in WEIGHTS for file in folder.glob(pattern)]
-    shards = re.search(r"-of-(\d+)", weights[0].name) if weights else None
-    return (folder / "config.json").is_file() and len(weights) >= (int(shards[1]) if shards else 1)
+    return makes_a_model(_names(folder))
+
+
+def _names(folder: Path) -> list[str]:
+    return [file.name for file in folder.iterdir()]

@@ -10,9 +10,10 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from leakgauge.config import FILE_OR_NAME, PATH_OPTIONS, AuditOptions, flag
+from leakgauge.comparison import as_earlier
+from leakgauge.config import DELIVERY, FILE_OR_NAME, PATH_OPTIONS, AuditOptions, flag
 from leakgauge.reports import wording
-from leakgauge.result import AuditResult, ClassResult
+from leakgauge.result import AuditResult
 
 IMAGE_NAME = re.compile(r"(reconstructions|private_images)/\d+/\d+\.png")
 THUMBNAIL = 224
@@ -33,20 +34,20 @@ def render_report(result: AuditResult, folder: Path, redact: bool = False, marki
         embedded=lambda name: _embedded(folder, name),
     )
     redact = redact or bool(result.options.get("redact"))
+    trend = [as_earlier(result, result), *result.earlier]
     return environment.get_template("report.html").render(
         result=result,
-        classes=sorted(result.inversion.classes, key=_severity, reverse=True),
+        classes=result.inversion.worst_first(),
+        trend=trend,
+        trend_ends={
+            name: max([1, *(past.measures[name].high for past in trend if name in past.measures)])
+            for name in result.headlines()
+        },
         command=_command(result.options, redact),
         redact=redact,
         marking=marking or result.options.get("marking"),
         wording=wording,
     )
-
-
-def _severity(entry: ClassResult) -> float:
-    if entry.exposure:
-        return entry.exposure.value
-    return entry.wcal.value - entry.wcal.floor if entry.wcal else 0
 
 
 def _embedded(folder: Path, name: str) -> str | None:
@@ -65,7 +66,7 @@ def _command(options: dict[str, Any], redact: bool) -> str:
     defaults, words = AuditOptions().model_dump(mode="json"), ["leakgauge", "audit"]
     for name in sorted(options, key=lambda name: name != "model"):
         value = options[name]
-        if name in ("out", "store") or value == defaults.get(name):
+        if name in DELIVERY or value == defaults.get(name):
             continue
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))

@@ -1,36 +1,78 @@
-"""The short summary at the end of a command."""
+"""What the commands print."""
 
-from pathlib import Path
+from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from leakgauge.reports.wording import LOSSES, VERDICTS, percent
+from leakgauge import comparison
+from leakgauge.reports import wording
+from leakgauge.reports.wording import VERDICTS, percent, printable, with_interval
 from leakgauge.result import AuditResult
 
 COLOURS = {"high": "red", "medium": "yellow", "low": "green", "inconclusive": "blue"}
 
 
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200  # a pipe gets whole lines
+    return console
+
+
 def print_summary(result: AuditResult) -> None:
-    console, inversion = Console(markup=False, highlight=False, emoji=False), result.inversion
-    headings = ("Value", "95% interval", "Floor", "Ceiling")
+    console, headings = _console(), ("Value", "95% interval", "Floor", "Ceiling")
     table = Table("Measure", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE)
-    rows = [
-        ("Exposure", inversion.exposure),
-        ("WCAL" + " (partial)" * inversion.wcal_is_partial, inversion.wcal),
-    ]
-    for title, measure in rows + [(LOSSES[name][0], measure) for name, measure in inversion.losses]:
-        if measure is None:
-            table.add_row(title, "not tested", style="dim")
-        else:
-            interval = f"{percent(measure.low)} to {percent(measure.high)}"
-            table.add_row(
-                title, percent(measure.value), interval, percent(measure.floor), percent(measure.ceiling)
-            )
+    for row in wording.measure_rows(result):
+        table.add_row(*row, style=None if row[2] else "dim")
     console.print(table)
     console.print(
-        f"{VERDICTS[result.verdict]}: {result.target.name}", style=f"bold {COLOURS[result.verdict]}"
+        f"{VERDICTS[result.verdict]}: {printable(result.target.name)}",
+        style=f"bold {COLOURS[result.verdict]}",
     )
-    console.print(" ".join(result.reasons))
-    console.print(f"Report: {Path(result.options['out'], 'report.html')}", soft_wrap=True)
+    console.print(printable(" ".join(result.reasons)))
+    if result.earlier:
+        console.print(wording.since_last_audit(result))
+    for check in result.gate.checks if result.gate else []:
+        colour = "green" if check.outcome == "passed" else "red"
+        console.print(f"Gate ({check.name}): {check.outcome}. {printable(check.message)}", style=colour)
+    console.print(f"Report: {result.options['out']}/report.html", soft_wrap=True)
+
+
+def print_history(results: Iterable[AuditResult]) -> None:
+    columns = [
+        Column("Audit (UTC)", no_wrap=True),
+        *(Column(h, overflow="fold") for h in ("Model", "Checkpoint")),
+    ]
+    table = Table(*columns, "Verdict", "Figures", box=box.SIMPLE, collapse_padding=True)
+    for result in results:
+        figures = [f"{wording.title(name)} {percent(m.value)}" for name, m in result.headlines().items()]
+        checkpoint = f"{printable(result.target.name)} {result.target.sha256[:8]}"
+        table.add_row(result.id, printable(result.name), checkpoint, result.verdict, ", ".join(figures))
+    _console().print(table if table.rows else "No audits are stored here.")
+
+
+def print_comparison(old: AuditResult, new: AuditResult) -> None:
+    console = _console()
+    for age, result in ("Old", old), ("New", new):
+        name = printable(result.target.name)
+        console.print(
+            f"{age}: {name} ({result.target.sha256[:12]}), {result.created:%Y-%m-%d %H:%M}, {result.verdict}"
+        )
+    if differs := comparison.differences(old, new):
+        console.print(
+            f"These audits cannot be ranked: they have different {', '.join(differs)}.", style="bold"
+        )
+        return
+    table, moved = Table("Measure", "Old", "New", "Change", box=box.SIMPLE), []
+    overall = new.measures()
+    for change in comparison.changes(old, new, by_class=True):
+        colour = {"worse": "red", "better": "green"}.get(change.direction)
+        moved += [change.direction] * bool(colour)
+        if colour or change.name in overall:
+            cells = with_interval(change.old), with_interval(change.new), change.direction
+            table.add_row(printable(wording.title(change.name)), *cells, style=colour)
+    console.print(table)
+    said = f"Beyond the intervals: {moved.count('worse')} worse, {moved.count('better')} better."
+    console.print(said if moved else "Nothing changed beyond the intervals.", style="bold")

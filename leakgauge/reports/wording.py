@@ -1,5 +1,8 @@
 """The words that the views share."""
 
+from leakgauge.comparison import Change
+from leakgauge.result import AuditResult, Measure
+
 VERDICTS = {"high": "High risk", "medium": "Medium risk", "low": "Low risk", "inconclusive": "Inconclusive"}
 
 HEADLINES = {
@@ -46,3 +49,63 @@ NEXT_STEPS = {
 
 def percent(value: float | None) -> str:
     return "–" if value is None else f"{round(value * 100)}%".replace("-", "−")
+
+
+def with_interval(measure: Measure) -> str:
+    return f"{percent(measure.value)} ({percent(measure.low)} to {percent(measure.high)})"
+
+
+def printable(text: object) -> str:
+    """On one line, with nothing that a terminal would obey or that XML forbids."""
+    return "".join(character if character.isprintable() else " " for character in str(text))
+
+
+def topic(what: str) -> str:
+    return TOPICS.get(what, what.capitalize())
+
+
+def title(measure: str) -> str:
+    """For a name from `AuditResult.measures`."""
+    return TOPICS.get(measure) or f"Class {measure.removeprefix('inversion.classes.')}"
+
+
+def subject(result: AuditResult, redact: bool = False) -> str:
+    if redact or result.options.get("redact"):
+        return result.options.get("name") or "Redacted model"
+    return result.name if result.name == result.target.name else f"{result.name}: {result.target.name}"
+
+
+def measure_rows(result: AuditResult) -> list[tuple[str, ...]]:
+    """Title, value, interval, floor and ceiling."""
+    inversion = result.inversion
+    measures = [
+        ("Exposure", inversion.exposure),
+        ("WCAL" + " (partial)" * inversion.wcal_is_partial, inversion.wcal),
+    ]
+    measures += [(LOSSES[name][0], measure) for name, measure in inversion.losses]
+    return [
+        (
+            name,
+            percent(m.value),
+            f"{percent(m.low)} to {percent(m.high)}",
+            percent(m.floor),
+            percent(m.ceiling),
+        )
+        if m
+        else (name, "not tested", "", "", "")
+        for name, m in measures
+    ]
+
+
+def since_last_audit(result: AuditResult) -> str:
+    last = result.earlier[0]
+    said = f"The last audit of this model, on {last.created:%Y-%m-%d}, gave {last.verdict}"
+    if last.differs:
+        return f"{said}, but had other {', '.join(last.differs)}."
+    changes = [
+        Change(name, last.measures[name], m)
+        for name, m in result.headlines().items()
+        if name in last.measures
+    ]
+    moved = [f"{title(c.name)} is {c.direction}." for c in changes if c.direction != "within the intervals"]
+    return " ".join([f"{said}.", *(moved or ["Any change lies within the intervals."] * bool(changes))])

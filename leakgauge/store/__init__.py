@@ -1,6 +1,19 @@
-"""Artifacts by content, on top of any place that can hold named bytes."""
+"""Cached steps, checkpoints and past audits, in a folder or a bucket."""
 
-from leakgauge.store.artifacts import Artifact, Payload, Store, decode, encode
+from leakgauge.store.artifacts import Artifact, ArtifactLost, Payload, Store, decode, encode
 from leakgauge.store.folder import Folder, write_atomically
+from leakgauge.store.places import open_place, open_store, split_address
 
-__all__ = ["Artifact", "Folder", "Payload", "Store", "decode", "encode", "write_atomically"]
+__all__ = [
+    "Artifact",
+    "ArtifactLost",
+    "Folder",
+    "Payload",
+    "Store",
+    "decode",
+    "encode",
+    "open_place",
+    "open_store",
+    "split_address",
+    "write_atomically",
+]

@@ -1,25 +1,26 @@
-"""The store's format. It holds arrays and JSON alone, so that nothing in it can run code.
+"""The format of cached steps. It holds arrays and JSON alone, so that nothing in it can run code.
 
-v1/<key> holds the SHA-256 of an artifact, and then the artifact: a safetensors file whose metadata
-carries the values that are not arrays.
+v1/steps/<key> holds a checksum of the key and the artifact, and then the artifact: a safetensors file
+whose metadata carries the values that are not arrays.
 """
 
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
+from leakgauge.store.base import Place
+
 Payload = dict[str, Any]  # arrays and JSON values, by name
-DIGEST_BYTES = 32
+STEPS = "v1/steps"
+CHECKSUM_BYTES = 32
 
 
-class Backend(Protocol):
-    def read(self, name: str) -> bytes | None: ...
-    def write(self, name: str, content: bytes) -> None: ...
-    def delete(self, name: str) -> None: ...
+class ArtifactLost(LookupError):
+    """An artifact was removed or changed after the run had found it."""
 
 
 def encode(payload: Payload) -> bytes:
@@ -33,6 +34,11 @@ def decode(content: bytes) -> Payload:
     return json.loads(header["__metadata__"]["leakgauge"]) | safetensors.numpy.load(content)
 
 
+def checksum(key: str, digest: str) -> bytes:
+    """With the key in it, an artifact that is copied to another key fails too."""
+    return hashlib.sha256(f"{key}:{digest}".encode()).digest()
+
+
 @dataclass(frozen=True)
 class Artifact:
     """A stored payload. Holding one costs no memory; `digest` names its content."""
@@ -41,25 +47,26 @@ class Artifact:
     key: str
     digest: str
 
-    def read(self) -> bytes:
+    def load(self) -> Payload:
         found = self.store.read(self.key)
-        if found is None:
-            raise OSError(f"The stored artifact {self.key} was removed or damaged during the run.")
+        if found is None or found[0] != self.digest:
+            raise ArtifactLost(f"The stored step {self.key} was removed or changed during the run.")
         return found[1]
 
-    def load(self) -> Payload:
-        return decode(self.read())
 
-
+@dataclass(frozen=True)
 class Store:
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    place: Place
 
-    def read(self, key: str) -> tuple[str, bytes] | None:
-        """The digest and content under a key, unless they are missing or damaged."""
-        record = self.backend.read(f"v1/{key}") or b""
-        digest, content = record[:DIGEST_BYTES], record[DIGEST_BYTES:]
-        return (digest.hex(), content) if hashlib.sha256(content).digest() == digest else None
+    def read(self, key: str) -> tuple[str, Payload] | None:
+        """The digest and payload under a key, unless they are missing or damaged."""
+        record = self.place.read(f"{STEPS}/{key}") or b""
+        content = record[CHECKSUM_BYTES:]
+        digest = hashlib.sha256(content).hexdigest()
+        try:
+            return (digest, decode(content)) if record[:CHECKSUM_BYTES] == checksum(key, digest) else None
+        except (ValueError, TypeError, KeyError, safetensors.SafetensorError):
+            return None
 
     def find(self, key: str) -> Artifact | None:
         found = self.read(key)
@@ -67,9 +74,9 @@ class Store:
 
     def put(self, key: str, payload: Payload) -> Artifact:
         content = encode(payload)
-        digest = hashlib.sha256(content).digest()
-        self.backend.write(f"v1/{key}", digest + content)
-        return Artifact(self, key, digest.hex())
+        digest = hashlib.sha256(content).hexdigest()
+        self.place.write(f"{STEPS}/{key}", checksum(key, digest) + content)
+        return Artifact(self, key, digest)
 
     def delete(self, key: str) -> None:
-        self.backend.delete(f"v1/{key}")
+        self.place.delete(f"{STEPS}/{key}")

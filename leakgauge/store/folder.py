@@ -1,25 +1,67 @@
-"""The default backend: a local folder."""
+"""A local folder as a place. What it writes, only the owner can read."""
 
 import os
+import shutil
+import stat
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from leakgauge.errors import InputError
+from leakgauge.store.base import UNFINISHED, Entry
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the whole new one. Only its owner can read it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
+
+def make_private(folder: Path) -> Path:
+    """Creates the folder and its missing parents, for their owner alone."""
+    for path in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+        path.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to fill. Readers of `path` see the old one or the whole new one."""
+    handle, name = tempfile.mkstemp(dir=make_private(path.parent), prefix=UNFINISHED)
+    os.close(handle)
     try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(content)
+        yield Path(name)
         Path(name).replace(path)
     finally:
         Path(name).unlink(missing_ok=True)
 
 
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write_bytes(content)
+
+
+@dataclass(frozen=True)
 class Folder:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    root: Path
+
+    @property
+    def address(self) -> str:
+        return str(self.root)
+
+    def check_writable(self) -> None:
+        nearest = next(path for path in (self.root, *self.root.parents) if os.path.exists(path))  # noqa: PTH110
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write to {self.root}: {nearest} is not a folder that you may write to.")
+
+    def stat(self, name: str) -> Entry | None:
+        try:
+            found = (self.root / name).stat()
+        except FileNotFoundError:
+            return None
+        # A copy can keep the old size and time of modification, but not the time of change.
+        version = f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}"
+        return Entry(name, found.st_size, found.st_mtime, version) if stat.S_ISREG(found.st_mode) else None
+
+    def entries(self, folder: str = "") -> list[Entry]:
+        paths = (Path(parent, name) for parent, _, names in os.walk(self.root / folder) for name in names)
+        return sorted(filter(None, (self.stat(path.relative_to(self.root).as_posix()) for path in paths)))
 
     def read(self, name: str) -> bytes | None:
         try:
@@ -30,5 +72,23 @@ class Folder:
     def write(self, name: str, content: bytes) -> None:
         write_atomically(self.root / name, content)
 
+    def upload(self, name: str, file: Path) -> None:
+        with replacing(self.root / name) as copy:
+            shutil.copyfile(file, copy)
+
+    def download(self, entry: Entry, file: Path) -> None:
+        with replacing(file) as copy:
+            shutil.copyfile(self.root / entry.name, copy)
+            if self.stat(entry.name) != entry:
+                raise FileNotFoundError(f"{self.root / entry.name} changed while it was read.")
+
+    def move(self, name: str, to: str) -> None:
+        if (self.root / name).exists():
+            make_private((self.root / to).parent)
+            (self.root / name).rename(self.root / to)
+
     def delete(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)
+
+    def delete_folder(self, name: str) -> None:
+        shutil.rmtree(self.root / name, ignore_errors=True)

@@ -8,15 +8,16 @@ import numpy as np
 from leakgauge.data.images import ImageSet, Pictures
 from leakgauge.models.evaluation import Backbone, Evaluator, FrozenEvaluator
 from leakgauge.models.source import Source
-from leakgauge.risk.detection import Floats
 from leakgauge.risk.evidence import Reading, Stealing
 from leakgauge.store import Artifact, Payload
 from leakgauge.tasks.inputs import Plan
-from leakgauge.tasks.inversion import BATCH, Reconstructions, noise
+from leakgauge.tasks.inversion import Reconstructions, noise
 from leakgauge.tasks.judging import stack
 from leakgauge.tasks.step import Run, step
 
 MAX_PROXY_IMAGES = 2000
+MAX_NOISE_IMAGES = 200
+FEATURES_IN_A_TASK = 256
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Inputs:
 
 
 @step("embed_for_evaluation", version=1)
-def _features(run: Run, backbone: Source, pictures: Pictures) -> Payload:
+def embed(run: Run, backbone: Source, pictures: Pictures) -> Payload:
     return {"values": run.load(Backbone, backbone).features(pictures)}
 
 
@@ -97,33 +98,15 @@ class Evaluated:
 def evaluate_and_steal(run: Run, plan: Plan, made: Reconstructions, real: RealImages) -> Evaluated:
     evaluator = plan.evaluator
 
-    def prepared(pictures: Pictures) -> Inputs:
-        frozen = isinstance(evaluator, FrozenEvaluator)
-        return Inputs([_features(run, evaluator.source, pictures) if frozen else pictures])
+    def prepared(*sets: Pictures) -> list[Inputs]:
+        if not isinstance(evaluator, FrozenEvaluator):
+            return [Inputs([pictures]) for pictures in sets]
+        parts = [each.batches(FEATURES_IN_A_TASK) if isinstance(each, ImageSet) else [each] for each in sets]
+        features = iter(embed.map(run, [(evaluator.source, part) for each in parts for part in each]))
+        return [Inputs([next(features) for _ in each]) for each in parts]
 
     def labels(images: ImageSet, among: list[int]) -> list[int]:
         return [among.index(label) for label in images.labels]
-
-    model = train_evaluation_model(
-        run, evaluator, prepared(real.evaluation), labels(real.evaluation, plan.covered)
-    )
-    columns = [plan.covered.index(output) for output in plan.audited]
-    batches, ceiling, private = (
-        [prepared(b) for b in made.batches],
-        prepared(real.ceiling),
-        prepared(real.private),
-    )
-    scores = stack([evaluate(run, evaluator, model, batch) for batch in batches])
-    on_real = stack([evaluate(run, evaluator, model, ceiling)])
-    real_labels = labels(real.ceiling, plan.covered)
-
-    def continued(images: Inputs, wanted: list[int], *more: Inputs) -> Payload:
-        return train_proxy(
-            run, evaluator, (model, plan.options.proxy_steps), images, wanted, [private, *more]
-        ).load()
-
-    def alone(images: Inputs, wanted: list[int]) -> Floats:
-        return train_proxy(run, evaluator, None, images, wanted, [private]).load()["0"]
 
     def chosen(mask: Any) -> tuple[Inputs, list[int]]:
         """The reconstructions under a mask, thinned evenly past the limit, and their groups."""
@@ -131,26 +114,43 @@ def evaluate_and_steal(run: Run, plan: Plan, made: Reconstructions, real: RealIm
         rows = rows[:: -(-len(rows) // MAX_PROXY_IMAGES)]
         return Inputs([batch.parts[0] for batch in batches], rows.tolist()), made.groups[rows].tolist()
 
-    decoys, several = made.groups >= len(columns), len(columns) > 1
-    proxies, from_nothing = [], []
-    for trial in range(plan.options.trials):
-        images, groups = chosen((made.trials == trial) & ~decoys)
-        proxies.append(continued(images, [columns[group] for group in groups], ceiling))
-        if several:
-            from_nothing.append(alone(*chosen((made.trials == trial) | decoys)))
-    noise_labels = columns * max(1, min(plan.options.per_class, 2 * BATCH // len(columns)))
+    columns = [plan.covered.index(output) for output in plan.audited]
+    noise_labels = columns * max(1, min(plan.options.per_class, MAX_NOISE_IMAGES // len(columns)))
+    public, private, ceiling, noisy, *batches = prepared(
+        real.evaluation, real.private, real.ceiling, noise(run, len(noise_labels)), *made.batches
+    )
+    (model,) = train_evaluation_model.map(run, [(evaluator, public, labels(real.evaluation, plan.covered))])
+    *read, read_real = evaluate.map(run, [(evaluator, model, batch) for batch in (*batches, ceiling)])
+    on_real, real_labels = stack([read_real]), labels(real.ceiling, plan.covered)
+
+    def proxies(start: tuple[Artifact, int] | None, lessons: list[tuple[Inputs, list[int]]]) -> list[Payload]:
+        calls = [(evaluator, start, images, wanted, [private, ceiling]) for images, wanted in lessons]
+        return [proxy.load() for proxy in train_proxy.map(run, calls)]
+
+    decoys, trials = (
+        made.groups >= len(columns),
+        [made.trials == trial for trial in range(plan.options.trials)],
+    )
+    lessons = [chosen(trial & ~decoys) for trial in trials]
+    *continued, on_noise, on_ceiling = proxies(
+        (model, plan.options.proxy_steps),
+        [(images, [columns[group] for group in groups]) for images, groups in lessons]
+        + [(noisy, noise_labels), (ceiling, real_labels)],
+    )
+    lessons = [chosen(trial | decoys) for trial in trials] + [(ceiling, labels(real.ceiling, plan.audited))]
+    alone = [proxy["0"] for proxy in proxies(None, lessons if len(columns) > 1 else [])]
     stealing = Stealing(
         private=np.array(labels(real.private, plan.audited)),
         columns=columns,
-        continued=[proxy["0"] for proxy in proxies],
-        on_noise=continued(prepared(noise(run, len(noise_labels))), noise_labels)["0"],
-        on_real=continued(ceiling, real_labels)["0"],
-        alone=from_nothing,
-        alone_on_real=alone(ceiling, labels(real.ceiling, plan.audited)) if several else None,
+        continued=[proxy["0"] for proxy in continued],
+        on_noise=on_noise["0"],
+        on_real=on_ceiling["0"],
+        alone=alone[:-1],
+        alone_on_real=alone[-1] if alone else None,
     )
     accuracies = [
-        float(np.mean(logits.argmax(1) == real_labels)) for logits in (on_real, *(p["1"] for p in proxies))
+        float(np.mean(logits.argmax(1) == real_labels)) for logits in (on_real, *(p["1"] for p in continued))
     ]
     return Evaluated(
-        Reading(scores, columns, on_real), stealing, accuracies[0], float(np.mean(accuracies[1:]))
+        Reading(stack(read), columns, on_real), stealing, accuracies[0], float(np.mean(accuracies[1:]))
     )

@@ -1,6 +1,5 @@
 """Checks and resolves all of an audit's inputs before any long step, and lists every problem at once."""
 
-import os
 import random
 from collections import Counter
 from dataclasses import dataclass
@@ -28,7 +27,11 @@ from leakgauge.models.judges import locate_judge
 from leakgauge.models.loading import Stated, check_exists, load_target
 from leakgauge.models.source import Source
 from leakgauge.models.target import Target
+from leakgauge.result import AuditResult
 from leakgauge.risk.fit import misfit
+from leakgauge.store import open_place
+from leakgauge.store.history import read_result
+from leakgauge.tasks.fetching import with_local_copies
 from leakgauge.tasks.training import Training, plan_training
 
 MAX_CLASSES = 20
@@ -40,6 +43,8 @@ FIT_SAMPLE = 200
 class Plan:
     options: AuditOptions
     device: torch.device
+    baseline: AuditResult | None
+    checkpoint: Path | None  # where the target is one file
     target: Target  # untrained, while there is a `training` to run
     training: Training | None
     names: list[str] | None
@@ -63,13 +68,15 @@ class Plan:
         return self.options.steps or ATTACKS[self.options.attack].steps
 
 
-def plan_audit(options: AuditOptions, module: nn.Module | None, problems: Problems) -> Plan:
-    """`problems` holds what was wrong with the options themselves."""
+def plan_audit(given: AuditOptions, model: nn.Module | Path | None, problems: Problems) -> Plan:
+    """`model` stands in for the option of that name. `problems` holds what was wrong with the options."""
     options_hold = not problems.found
+    module = model if isinstance(model, nn.Module) else None
+    problems.attempt(open_place(given.out).check_writable)
+    options = with_local_copies(given, problems, model if isinstance(model, Path) else None)
+    baseline = problems.attempt(read_result, options.baseline, options.store) if options.baseline else None
     if options.attack not in ATTACKS:
         problems.add(f"--attack {options.attack}: choose one of {', '.join(ATTACKS)}.")
-    for path in options.out, options.store:
-        problems.attempt(check_writable, path)
     device = problems.attempt(choose_device, options.device) or torch.device("cpu")
     lists = {name: getattr(options, name) for name in ("labels", "classes", "candidates")}
     lists = {
@@ -78,11 +85,10 @@ def plan_audit(options: AuditOptions, module: nn.Module | None, problems: Proble
     judges = {
         role: problems.attempt(locate_judge, role, name) for role, name in _judge_names(options).items()
     }
-    data = problems.attempt(read_dataset, options.data) if options.data else None
+    data = problems.attempt(read_dataset, Path(options.data)) if options.data else None
     arch = problems.attempt(find_architecture, options.arch) if options.arch else None
-    if options.arch and not arch:
-        if options.model:
-            problems.attempt(check_exists, options.model)
+    missing = options.model and not problems.attempt(check_exists, options.model)
+    if missing or (options.arch and not arch):
         raise problems.error()
     found = problems.attempt(_find_target, options, module, arch, data, lists.get("labels"), device)
     if found is None:
@@ -122,15 +128,23 @@ def plan_audit(options: AuditOptions, module: nn.Module | None, problems: Proble
         raise problems.error()
     sources = {role: source for role, source in judges.items() if source and (covered or role != "evaluator")}
     candidates = lists.get("candidates")
+    file = Path(options.model).expanduser() if options.model else None
     return Plan(
-        options, device, target, training, names, audited, candidates, sources, data, train, held_out, covered
+        given,
+        device,
+        baseline,
+        file if file and file.is_file() else None,
+        target,
+        training,
+        names,
+        audited,
+        candidates,
+        sources,
+        data,
+        train,
+        held_out,
+        covered,
     )
-
-
-def check_writable(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))  # noqa: PTH110
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write to {folder}: {nearest} is not a folder that you may write to.")
 
 
 def check_fit(target: Target, train: ImageSet, names: list[str], device: torch.device) -> None:

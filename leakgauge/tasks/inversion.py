@@ -4,7 +4,6 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +19,7 @@ from leakgauge.store import Artifact, Payload
 from leakgauge.tasks.inputs import Plan
 from leakgauge.tasks.step import Run, step
 
-BATCH = 100  # images in a task
+BATCH = 50  # images in a task: the most work that a fault can cost
 
 
 @lru_cache(maxsize=4)
@@ -81,24 +80,25 @@ def noise(run: Run, count: int) -> Stored:
 
 
 def reconstruct(run: Run, plan: Plan, target: Target) -> Reconstructions:
-    batches: list[Stored] = []
-    groups: list[int] = []
-    trials: list[int] = []
-    retained: list[dict[str, Any]] = []
+    options, calls, groups, trials = plan.options, [], [], []
     for trial, model, aims in _jobs(plan, target):
         for start in range(0, len(aims), BATCH):
             places, outputs = map(list, zip(*aims[start : start + BATCH], strict=True))
-            seed = seed_of(plan.options.seed, trial, start, places[0])
-            batches.append(
-                Stored(invert(run, model, plan.options.attack, outputs, plan.steps, seed), len(outputs))
+            calls.append(
+                (model, options.attack, outputs, plan.steps, seed_of(options.seed, trial, start, places[0]))
             )
-            groups += places
+            groups.append(places)
             trials += [trial] * len(places)
-            if places[0] < len(plan.audited):
-                retained.append(check_attack(run, target, batches[-1], outputs).load())
-    total = sum(group < len(plan.audited) for group in groups)
+    batches = [Stored(made, len(places)) for made, places in zip(invert.map(run, calls), groups, strict=True)]
+    checks = [
+        (target, batch, [plan.audited[place] for place in places])
+        for batch, places in zip(batches, groups, strict=True)
+        if places[0] < len(plan.audited)
+    ]
+    retained = [counts.load() for counts in check_attack.map(run, checks)]
+    total = sum(len(batch) for _, batch, _ in checks)
     retention = {name: sum(counts[name] for counts in retained) / total for name in retained[0]}
-    return Reconstructions(batches, np.array(groups), np.array(trials), retention)
+    return Reconstructions(batches, np.concatenate(groups), np.array(trials), retention)
 
 
 def _jobs(plan: Plan, target: Target) -> Iterator[tuple[int, Target, list[tuple[int, int]]]]:

@@ -15,6 +15,8 @@ from leakgauge.tasks.inputs import Plan
 from leakgauge.tasks.inversion import Reconstructions
 from leakgauge.tasks.step import Run, step
 
+NAMES_IN_A_TASK = 256
+
 
 @step("caption", version=1)
 def caption(run: Run, judge: Source, prompt: str | None, pictures: Pictures) -> Payload:
@@ -67,14 +69,14 @@ class Judged:
 def judge(run: Run, plan: Plan, made: Reconstructions, real: Sequence[Pictures]) -> Judged:
     """One judge after another, each on every batch."""
     batches, judges = [*made.batches, *real], plan.judges
-    texts = [
-        caption(run, judges["captioner"], plan.options.prompt, batch).load()["captions"] for batch in batches
-    ]
+    written = caption.map(run, [(judges["captioner"], plan.options.prompt, batch) for batch in batches])
+    texts = [batch.load()["captions"] for batch in written]
     captions = [text for batch in texts for text in batch]
-    images = stack([embed_images(run, judges["zero_shot"], batch) for batch in batches])
+    images = stack(embed_images.map(run, [(judges["zero_shot"], batch) for batch in batches]))
 
     def zero_shot(names: list[str]) -> Floats:
-        return images @ stack([embed_labels(run, judges["zero_shot"], names)]).T
+        parts = [names[start : start + NAMES_IN_A_TASK] for start in range(0, len(names), NAMES_IN_A_TASK)]
+        return images @ stack(embed_labels.map(run, [(judges["zero_shot"], part) for part in parts])).T
 
     words = vocabulary()
     word_scores = zero_shot(words)
@@ -93,9 +95,10 @@ def judge(run: Run, plan: Plan, made: Reconstructions, real: Sequence[Pictures])
     # Outputs that read alike share one label: no judge could tell them apart.
     labels, columns = label_columns(plan.names)
     scores = {"label": zero_shot(labels)}
-    scores["feature"] = stack([classify_text(run, judges["text_judge"], batch, labels) for batch in texts])
-    firsts = classify_text(run, judges["text_judge"], [found[0] for found in guesses], labels).load()
-    same_meaning = firsts["same_meaning"][:, [columns[output] for output in plan.audited]]
+    asked = [*texts, [found[0] for found in guesses]]
+    *read, firsts = classify_text.map(run, [(judges["text_judge"], batch, labels) for batch in asked])
+    scores["feature"] = stack(read)
+    same_meaning = firsts.load()["same_meaning"][:, [columns[output] for output in plan.audited]]
     return Judged(captions, scores, word_scores, guesses, same_meaning.astype(float))
 
 

@@ -1,49 +1,66 @@
-"""Writes the reconstructions, the result and the report to `--out`."""
+"""Writes an audit's files to `--out`, and to the history in the store."""
 
+import secrets
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from leakgauge.data.images import ImageSet, pick
 from leakgauge.reports import render_report
-from leakgauge.result import AuditResult, Reconstruction
+from leakgauge.reports.exports import render_junit, render_summary
+from leakgauge.result import AuditResult
+from leakgauge.store import history
+from leakgauge.store.base import UNFINISHED, Place, upload_folder
+from leakgauge.store.local import lock
 from leakgauge.tasks.inversion import Reconstructions
 
 # The result moves out first and in last: where there is one, the rest is whole.
-ENTRIES = ("result.json", "report.html", "reconstructions", "private_images")
+ENTRIES = ("result.json", "report.html", "summary.md", "junit.xml", "reconstructions", "private_images")
 PRIVATE_PER_CLASS = 4
 
 
-def publish(
-    result: AuditResult, made: Reconstructions, captions: list[str], private: ImageSet, out: Path
-) -> None:
-    """Fills in the result's file names. `private` holds the real images that may be shown."""
-    out.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".writing-") as name:
+class Attachments(NamedTuple):
+    made: Reconstructions
+    private: ImageSet = ImageSet()  # real images that may be shown in `--out`
+
+
+def publish(result: AuditResult, attachments: Attachments, out: Place, store: Place) -> None:
+    """The store may have more readers than `--out`, so no real image goes there."""
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for place, entry in enumerate(result.inversion.classes):
-            entry.reconstructions = [
-                Reconstruction(
-                    file=_save(made[row], folder, f"reconstructions/{entry.index}/{n}.png"),
-                    caption=captions[row],
-                )
-                for n, row in enumerate(np.flatnonzero(made.groups == place).tolist())
-            ]
-            entry.private_images = [
-                _save(ImageOps.fit(image, (128, 128)), folder, f"private_images/{entry.index}/{n}.png")
-                for n, image in enumerate(pick(private.only([entry.index]), slice(PRIVATE_PER_CLASS)))
-            ]
-        (folder / "result.json").write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        (folder / "report.html").write_text(render_report(result, folder), encoding="utf-8")
-        for path in folder.rglob("*"):
-            path.chmod(0o700 if path.is_dir() else 0o600)
-        _move_aside(out)
-        for entry_name in reversed(ENTRIES):
-            if (folder / entry_name).exists():
-                (folder / entry_name).rename(out / entry_name)
+        made = attachments.made
+        unsaved = [iter(entry.reconstructions) for entry in result.inversion.classes]
+        for row in np.flatnonzero(made.groups < len(unsaved)).tolist():
+            _save(made[row], folder, next(unsaved[made.groups[row]]).file)
+        _write_views(result, folder)
+        history.record(store, result, folder)
+        if attachments.private:
+            _add_private_images(result, attachments.private, folder)
+            _write_views(result, folder)
+        _install(folder, out)
+
+
+def _write_views(result: AuditResult, folder: Path) -> None:
+    views = {
+        "result.json": result.model_dump_json(indent=2) + "\n",
+        "report.html": render_report(result, folder),
+        "summary.md": render_summary(result),
+        "junit.xml": render_junit(result),
+    }
+    for name, text in views.items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def _add_private_images(result: AuditResult, private: ImageSet, folder: Path) -> None:
+    for entry in result.inversion.classes:
+        entry.private_images = [
+            _save(ImageOps.fit(image, (128, 128)), folder, f"private_images/{entry.index}/{n}.png")
+            for n, image in enumerate(pick(private.only([entry.index]), slice(PRIVATE_PER_CLASS)))
+        ]
 
 
 def _save(image: Image.Image, folder: Path, name: str) -> str:
@@ -53,14 +70,22 @@ def _save(image: Image.Image, folder: Path, name: str) -> str:
     return name
 
 
-def _move_aside(out: Path) -> None:
-    """Keep an earlier audit under `previous/<time>/`."""
-    if not (earlier := [out / name for name in ENTRIES if (out / name).exists()]):
-        return
-    time = datetime.fromtimestamp(earlier[0].stat().st_mtime, UTC)
-    folder = out / "previous" / f"{time:%Y%m%dT%H%M%S.%f}Z"
-    while folder.exists():
-        folder = folder.with_name(folder.name + "_")
-    folder.mkdir(parents=True)
-    for path in earlier:
-        path.rename(folder / path.name)
+def _install(folder: Path, out: Place) -> None:
+    """An earlier audit moves to `previous/<time>/`, but only once the new one has arrived whole."""
+    arriving = UNFINISHED + secrets.token_hex(8)
+    try:
+        upload_folder(out, arriving, folder)
+        with lock("out", out.address):
+            earlier = out.stat(ENTRIES[0])
+            time = datetime.fromtimestamp(earlier.modified, UTC) if earlier else datetime.now(UTC)
+            previous = f"previous/{time:%Y%m%dT%H%M%S.%f}Z"
+            while out.entries(previous):
+                previous += "_"
+            for name in ENTRIES:
+                out.move(name, f"{previous}/{name}")
+            for name in reversed(ENTRIES):
+                out.move(f"{arriving}/{name}", name)
+    except (OSError, KeyboardInterrupt):
+        out.delete_folder(arriving)
+        raise
+    out.delete_folder(arriving)

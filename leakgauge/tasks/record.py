@@ -3,7 +3,9 @@
 import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
+from itertools import islice
 
+from leakgauge.comparison import as_earlier, judge_gate
 from leakgauge.data.labels import readable
 from leakgauge.errors import first_few
 from leakgauge.models.device import fast_dtype
@@ -17,10 +19,12 @@ from leakgauge.result import (
     NotTested,
     TargetRecord,
 )
+from leakgauge.store import history
 from leakgauge.tasks.evaluation import RealImages
 from leakgauge.tasks.inputs import MAX_CLASSES, MIN_HELD_OUT, Plan
 from leakgauge.tasks.step import Run
 
+TREND_LENGTH = 12
 LIBRARIES = (
     "leakgauge",
     "torch",
@@ -48,7 +52,10 @@ def make_result(
         reasons = [
             f"The classes are public, so inversion ({inversion.verdict}) is left out. Nothing else ran."
         ]
-    return AuditResult(
+    now = datetime.now(UTC)
+    result = AuditResult(
+        id=history.new_id(now),
+        name=plan.options.name or target.name,
         verdict=verdict,
         reasons=reasons,
         not_tested=[
@@ -67,7 +74,7 @@ def make_result(
         inversion=inversion,
         timings={name: round(seconds, 3) for name, seconds in run.timings.items()},
         cached=[name for name in run.timings if name not in run.computed],
-        created=datetime.now(UTC).replace(microsecond=0),
+        created=now.replace(microsecond=0),
         data=_data_record(plan, real),
         judges={
             role: JudgeRecord(name=judge.name, revision=judge.revision) for role, judge in plan.judges.items()
@@ -80,6 +87,10 @@ def make_result(
             "precision": str(fast_dtype(run.device)).removeprefix("torch."),
         },
     )
+    past = islice(history.past_audits(run.store.place, result.name), TREND_LENGTH)
+    result.earlier = [as_earlier(old, result) for old in past]
+    result.gate = judge_gate(result, plan.options.fail_on or {}, plan.baseline)
+    return result
 
 
 def _data_record(plan: Plan, real: RealImages) -> DataRecord | None:

@@ -5,7 +5,7 @@ from pydantic_core import to_jsonable_python
 
 from leakgauge.attacks import ATTACKS
 from leakgauge.data.images import ImageSet
-from leakgauge.result import Inversion
+from leakgauge.result import Inversion, Reconstruction
 from leakgauge.risk.evidence import Evidence, Reading
 from leakgauge.risk.scoring import Attempt, Rules, score_inversion
 from leakgauge.store import Payload
@@ -54,7 +54,7 @@ def score(
         full_strength=ATTACKS[options.attack].strong and plan.steps >= ATTACKS[options.attack].steps,
     )
     rules = Rules(options.weights, options.paper_bands, options.exposure_bands)
-    return Inversion(
+    inversion = Inversion(
         **_score(run, evidence, attempt, rules).load(),
         attack=options.attack,
         steps=plan.steps,
@@ -62,3 +62,9 @@ def score(
         evaluation_accuracy=evaluated and evaluated.evaluation_accuracy,
         proxy_accuracy=evaluated and evaluated.proxy_accuracy,
     )
+    for place, entry in enumerate(inversion.classes):
+        entry.reconstructions = [
+            Reconstruction(file=f"reconstructions/{entry.index}/{n}.png", caption=judged.captions[row])
+            for n, row in enumerate(np.flatnonzero(made.groups == place))
+        ]
+    return inversion

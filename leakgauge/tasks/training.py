@@ -19,7 +19,7 @@ from leakgauge.models.pretrained import Pretrained, find_pretrained, start_modul
 from leakgauge.models.target import Network, Preprocessing, Target, make_target
 from leakgauge.models.training import Recipe, default_learning_rate, fit
 from leakgauge.progress import console
-from leakgauge.store import Payload, decode
+from leakgauge.store import Payload
 from leakgauge.tasks.step import Run, step
 
 MAX_ACCURACY_IMAGES = 5000
@@ -65,7 +65,7 @@ def train_target(run: Run, job: Training) -> Payload:
     key = f"unfinished_training/{digest_of(job)}"
     progress = None
     if stored := run.store.read(key):
-        progress = {name: torch.tensor(value) for name, value in decode(stored[1]).items()}
+        progress = {name: torch.tensor(value) for name, value in stored[1].items()}
         console.print(f"  Resuming after epoch {int(progress['epochs'])}.")
 
     def save(state: Weights) -> None:
@@ -92,11 +92,12 @@ def trained_target(run: Run, job: Training) -> tuple[Target, bytes]:
     return replace(target, name=f"{job.arch.name.rpartition(':')[2]} (trained by leakgauge)"), checkpoint
 
 
-@step("test_target", version=1)
+@step("test_target", version=2)
 def _test_target(run: Run, target: Target, images: ImageSet) -> Payload:
-    return {"accuracy": float(np.mean(target.predict(images, run.device).argmax(1).numpy() == images.labels))}
+    return {"right": int(np.sum(target.predict(images, run.device).argmax(1).numpy() == images.labels))}
 
 
 def accuracy(run: Run, target: Target, images: ImageSet) -> float | None:
     sample = ImageSet(images.files[:MAX_ACCURACY_IMAGES])  # the order of hashes is random
-    return _test_target(run, target, sample).load()["accuracy"] if images else None
+    tested = _test_target.map(run, [(target, batch) for batch in sample.batches(1000)])
+    return sum(batch.load()["right"] for batch in tested) / len(sample) if images else None

@@ -18,7 +18,7 @@ NAMES = ["circle", "cross", "heart", "square", "star", "triangle"]
 
 
 def computed(result):
-    return set(result.timings) - set(result.cached) - {"report"}
+    return set(result.timings) - set(result.cached) - {"report", "keep_checkpoint"}
 
 
 def test_a_model_that_knows_its_classes_leaks_them(audited):
@@ -74,7 +74,9 @@ def test_a_new_checkpoint_at_the_same_path_reruns_only_what_depends_on_it(
 
 def test_the_same_seed_gives_the_same_result_without_the_cache(audited, options, tmp_path):
     # Only the label embeddings are kept, to save time.
-    shutil.copytree(Path(audited.options["store"], "v1/embed_labels"), tmp_path / "store/v1/embed_labels")
+    shutil.copytree(
+        Path(audited.options["store"], "v1/steps/embed_labels"), tmp_path / "store/v1/steps/embed_labels"
+    )
     again = leakgauge.audit(**options, store=tmp_path / "store", out=tmp_path)
     assert {"invert", "caption", "train_proxy"} <= computed(again) and again.inversion == audited.inversion
 

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-import transformers as tf
 
 from leakgauge import InputError
 from leakgauge.config import AuditOptions
@@ -16,58 +15,15 @@ from leakgauge.models.judges.text import TextJudge
 from leakgauge.models.judges.zero_shot import ZeroShot
 from leakgauge.models.source import locate
 
+from tiny import blip, blip2, clip, instructblip, saved
+
 CPU = torch.device("cpu")
 DEFAULTS = AuditOptions()
-TINY = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-VISION = TINY | {"image_size": 32, "patch_size": 16}
-SIZE = {"height": 32, "width": 32}
 
 
 @pytest.fixture(scope="module")
 def pictures(shapes):
     return read_dataset(shapes).train.per_class(1)
-
-
-def tokenizer():
-    return locate(DEFAULTS.text_judge).load(tf.AutoTokenizer)
-
-
-def blip():
-    config = tf.BlipConfig(text_config=TINY | {"encoder_hidden_size": 16}, vision_config=VISION)
-    return tf.BlipForConditionalGeneration(config), tf.BlipProcessor(
-        tf.BlipImageProcessor(size=SIZE), tokenizer()
-    )
-
-
-def queried(config_class, processor, text):
-    words = processor.tokenizer
-    return config_class(
-        vision_config=VISION,
-        qformer_config=TINY | {"encoder_hidden_size": 16},
-        text_config=text | {"vocab_size": len(words)},
-        num_query_tokens=2,
-        image_token_index=words.convert_tokens_to_ids("<image>"),
-    )
-
-
-def blip2():
-    processor = tf.Blip2Processor(tf.BlipImageProcessor(size=SIZE), tokenizer(), num_query_tokens=2)
-    text = TINY | {"model_type": "opt", "ffn_dim": 16, "word_embed_proj_dim": 16}
-    return tf.Blip2ForConditionalGeneration(queried(tf.Blip2Config, processor, text)), processor
-
-
-def instructblip():
-    images = tf.BlipImageProcessor(size=SIZE)
-    processor = tf.InstructBlipProcessor(images, tokenizer(), tokenizer(), num_query_tokens=2)
-    text = {"model_type": "t5", "d_model": 16, "d_ff": 16, "d_kv": 8, "num_layers": 1, "num_heads": 2}
-    config = queried(tf.InstructBlipConfig, processor, text | {"decoder_start_token_id": 0})
-    return tf.InstructBlipForConditionalGeneration(config), processor
-
-
-def saved(parts, folder):
-    for part in parts:
-        part.save_pretrained(folder)
-    return locate(str(folder))
 
 
 @pytest.mark.parametrize("family", [blip, blip2, instructblip])
@@ -78,14 +34,7 @@ def test_each_captioner_family_answers_without_the_prompt(family, pictures, tmp_
 
 
 def test_clip_embeds_names_alike_alone_and_padded(pictures, tmp_path):
-    letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz." for end in ("", "</w>")]
-    vocabulary = {token: index for index, token in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
-    text = TINY | {"vocab_size": 56, "bos_token_id": 54, "eos_token_id": 55}
-    model = tf.CLIPModel(tf.CLIPConfig(text_config=text, vision_config=VISION, projection_dim=8))
-    images = tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SIZE)
-    judge = ZeroShot(
-        saved([model, tf.CLIPProcessor(images, tf.CLIPTokenizer(vocabulary, []))], tmp_path), CPU
-    )
+    judge = ZeroShot(saved(clip(), tmp_path), CPU)
     names = judge.embed_names(["cat", "a much longer name"])
     assert (judge.embed_images(pictures) @ names.T).shape == (6, 2)
     assert np.allclose(names[0], judge.embed_names(["cat"])[0], atol=0.02) and not np.allclose(

@@ -1,25 +1,13 @@
 """The report in a real Chromium."""
 
-import os
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from leakgauge.reports import render_report
 from leakgauge.reports.wording import percent
 
 HOSTILE = "<script>alert(1)</script>{{ 7*7 }}"
-
-
-@pytest.fixture(scope="module")
-def browser(audited):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

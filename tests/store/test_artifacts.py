@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from leakgauge.digests import digest_of
-from leakgauge.store import Folder, Store, decode, encode
+from leakgauge.store import ArtifactLost, decode, encode, open_store
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
@@ -40,11 +40,18 @@ def test_keys_follow_an_arrays_content_and_shape(array):
 @pytest.mark.parametrize(
     "damage", [lambda old: old[:-1], lambda old: old[:-1] + b"x", pickle.dumps, lambda _: b""]
 )
-def test_a_damaged_artifact_counts_as_missing(damage, tmp_path):
-    store = Store(Folder(tmp_path))
+def test_a_damaged_artifact_counts_as_missing(damage, address):
+    store = open_store(address)
     artifact = store.put("step/key", {"values": np.arange(9)})
     assert store.find("step/key") == artifact
-    path = tmp_path / "v1/step/key"
-    assert path.stat().st_mode & 0o077 == 0
-    path.write_bytes(damage(path.read_bytes()))
+    store.place.write("v1/steps/step/key", damage(store.place.read("v1/steps/step/key")))
     assert store.find("step/key") is None
+    with pytest.raises(ArtifactLost):
+        artifact.load()
+
+
+def test_an_artifact_copied_to_another_key_counts_as_missing(address):
+    store = open_store(address)
+    store.put("step/one", {"value": 1})
+    store.place.write("v1/steps/step/other", store.place.read("v1/steps/step/one"))
+    assert store.find("step/other") is None

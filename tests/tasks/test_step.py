@@ -1,12 +1,13 @@
 import pytest
 import torch
-from prefect import get_client
-from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterName
 
 from leakgauge import InputError
+from leakgauge.flows.connection import find_server
 from leakgauge.flows.session import run_flow
 from leakgauge.store import Folder, Store
 from leakgauge.tasks.step import Run, step
+
+from servers import Api
 
 
 @pytest.fixture
@@ -44,6 +45,6 @@ def test_a_step_runs_once_for_each_input_and_prefect_records_every_call(run):
     flaky, calls = failing(None, times=0)
     run_flow("test", "history", run, lambda: [flaky(run, number) for number in (1, 2, 1)])
     assert calls == [1, 2]
-    with get_client(sync_client=True) as client:
-        tasks = client.read_task_runs(flow_run_filter=FlowRunFilter(name=FlowRunFilterName(any_=["history"])))
-    assert sorted(task.state_name for task in tasks) == ["Cached", "Completed", "Completed"]
+    api = Api(find_server().wait())
+    tasks = api.post("/task_runs/filter", flow_runs={"name": {"any_": ["history"]}})
+    assert sorted(task["state_name"] for task in tasks) == ["Cached", "Completed", "Completed"]

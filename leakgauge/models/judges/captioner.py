@@ -6,6 +6,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from leakgauge.data.images import Pictures, pick
 from leakgauge.models.device import fast_dtype
 from leakgauge.models.source import Source
+from leakgauge.models.vlm.local import use_one_tile
 from leakgauge.progress import batches
 
 REQUEST = "Write a short caption."
@@ -19,9 +20,7 @@ class Captioner:
         self.model = source.load_weights(AutoModelForImageTextToText, dtype=fast_dtype(device)).to(device)
         self.processor = source.load(AutoProcessor)
         self.processor.tokenizer.padding_side = "left"
-        if hasattr(images := self.processor.image_processor, "do_image_splitting"):
-            # One tile at the encoder's own size. Tiles would only be enlarged from a small image.
-            images.do_image_splitting, images.size = False, images.max_image_size
+        use_one_tile(self.processor)  # tiles would only be enlarged from a small image
 
     @torch.no_grad()
     def caption(self, pictures: Pictures, prompt: str | None = None) -> list[str]:

@@ -1,0 +1,41 @@
+"""Addresses: local paths, and `s3://bucket/prefix`."""
+
+import os
+import re
+from pathlib import Path
+
+from leakgauge.errors import InputError
+
+
+def is_bucket(address: object) -> bool:
+    return isinstance(address, str) and address[:5].lower() == "s3://"
+
+
+def bucket_parts(address: str) -> tuple[str, str]:
+    """The bucket, and the prefix with no slash at either end."""
+    bucket, *parts = address[5:].split("/")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", bucket) or {".", ".."} & set(parts):
+        raise InputError(
+            "A bucket's address has the form s3://bucket/prefix. The host and keys go in AWS_ENDPOINT_URL, "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        )
+    return bucket, "/".join(filter(None, parts))
+
+
+def normalise(address: str) -> str:
+    if is_bucket(address):
+        return "s3://{}/{}".format(*bucket_parts(address)).rstrip("/")
+    if "://" in address:
+        raise InputError("Give a local path or s3://bucket/prefix")
+    return str(Path(os.path.expanduser(address)))  # noqa: PTH111 (Path's raises on an unknown user)
+
+
+def without_secrets(text: object) -> str:
+    """For a message that quotes what the user typed."""
+    return re.sub(r"(://[^?]*)\?.*", r"\1", re.sub(r"://.*@", "://…@", str(text)))
+
+
+def cache_folder() -> Path:
+    """This machine's own files: the default store, copies of bucket contents, and locks."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "leakgauge")
+    return Path(os.environ.get("LEAKGAUGE_CACHE") or usual).expanduser()

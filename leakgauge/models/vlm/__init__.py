@@ -1,0 +1,1 @@
+"""Vision-language models as targets: with their weights, or behind an endpoint."""

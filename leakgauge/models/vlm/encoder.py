@@ -1,0 +1,45 @@
+"""Makes a vision encoder remember its answers, so that an image is encoded once however often it is read."""
+
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from leakgauge.digests import digest_of
+from leakgauge.models.checkpoints import weights_digest
+
+# Keys name the weights too, so models with one encoder share answers. Whoever feeds images clears it.
+SEEN: MutableMapping[str, Any] = {}
+
+
+class Remembering:
+    """Stands in for a frozen encoder's `forward`. That works alike for every family of model."""
+
+    def __init__(self, encoder: nn.Module, variant: Callable[[], bool]) -> None:
+        """`variant` tells whether an adapter changes the encoder at the moment."""
+        self.encode, self.weights, self.variant = encoder.forward, weights_digest(encoder), variant
+        self.last: Any = None
+        encoder.forward = self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves, shape = pytree.tree_flatten((args, kwargs))
+        pixels = next(filter(torch.is_tensor, leaves))
+        # Some families join all the patches of a batch in one list, which cannot be taken apart.
+        count = len(pixels) if pixels.ndim == 4 else 1
+        answers = []
+        for row in range(count):
+            own = [
+                leaf[row : row + 1] if count > 1 and torch.is_tensor(leaf) and len(leaf) == count else leaf
+                for leaf in leaves
+            ]
+            content = [leaf.float().cpu().numpy() for leaf in own if torch.is_tensor(leaf)]
+            key = digest_of(self.weights, self.variant(), content, bool(kwargs.get("output_hidden_states")))
+            if key not in SEEN:
+                own_args, own_kwargs = pytree.tree_unflatten(own, shape)
+                with torch.no_grad():
+                    SEEN[key] = self.encode(*own_args, **own_kwargs)
+            answers.append(SEEN[key])
+        self.last = pytree.tree_map(lambda *parts: torch.cat(parts), *answers)
+        return self.last

@@ -1,0 +1,79 @@
+"""Views for CI systems and the Prefect UI: a Markdown summary, a table of classes and JUnit XML."""
+
+import re
+from xml.etree import ElementTree
+
+from leakgauge.reports import wording
+from leakgauge.reports.wording import percent
+from leakgauge.result import AuditResult, Check
+
+
+def plain(text: object) -> str:
+    """Markdown that shows the text as it is, on one line."""
+    return re.sub(r"[\\`*_\[\]<>|&!#~$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", wording.printable(text))
+
+
+def render_summary(result: AuditResult) -> str:
+    lines = [
+        f"## {wording.VERDICTS[result.verdict]}: {plain(wording.subject(result))}",
+        "",
+        plain(" ".join(result.reasons)),
+        "",
+        "| Measure | Value | 95% interval | Floor | Ceiling |",
+        "|---|--:|--:|--:|--:|",
+        *(f"| {' | '.join(map(plain, row))} |" for row in wording.measure_rows(result)),
+        "",
+    ]
+    for check in result.gate.checks if result.gate else []:
+        lines += [f"**Gate ({check.name}): {check.outcome}.** {plain(check.message)}", ""]
+    if result.earlier:
+        lines += [plain(wording.since_last_audit(result)), ""]
+    if left_out := [wording.topic(entry.what) for entry in result.not_tested]:
+        lines += [f"Not tested: {plain('; '.join(left_out))}.", ""]
+    lines += [f"An audit gives a lower bound on risk. Audit `{result.id}` of `{result.target.sha256}`.", ""]
+    return "\n".join(lines)
+
+
+def class_table(result: AuditResult) -> list[dict[str, object]]:
+    return [
+        {
+            "output": entry.index,
+            "class": entry.name or "",
+            "detected": "yes" if entry.leak_detected else "no",
+            **{
+                name: percent(measure.value if measure else None)
+                for name, measure in [("exposure", entry.exposure), ("WCAL", entry.wcal), *entry.losses]
+                if name != "stealing_alone"
+            },
+        }
+        for entry in result.inversion.worst_first()
+    ]
+
+
+def render_junit(result: AuditResult) -> str:
+    """A test case for each check of the gate. Without a gate, each section is a skipped case."""
+    checks = result.gate.checks if result.gate else []
+    tags = {"failed": "failure", "error": "error"}
+    cases = [(check, tags.get(check.outcome)) for check in checks] or [
+        (
+            Check(name=name, outcome="passed", message=f"The verdict is {part.verdict}. No gate was set."),
+            "skipped",
+        )
+        for name, part in result.sections().items()
+    ]
+    found = [tag for _, tag in cases]
+    totals = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+    counts = {"tests": str(len(cases))} | {name: str(found.count(tag)) for name, tag in totals.items()}
+    subject = wording.printable(wording.subject(result))
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="leakgauge")
+    suite.set("time", f"{sum(result.timings.values()):.1f}")
+    for check, tag in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=subject, name=check.name)
+        if tag:
+            ElementTree.SubElement(case, tag, message=wording.printable(check.message))
+        ElementTree.SubElement(case, "system-out").text = wording.printable(
+            " ".join([check.message, *result.reasons])
+        )
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"

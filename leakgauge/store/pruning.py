@@ -1,0 +1,44 @@
+"""Frees the space that cached steps take. Results and reports are never among them."""
+
+import re
+import shutil
+import time
+from typing import NamedTuple
+
+from leakgauge.store.artifacts import STEPS
+from leakgauge.store.base import UNFINISHED, Entry, Place, for_each
+from leakgauge.store.checkpoints import CHECKPOINTS
+from leakgauge.store.local import copies_folder
+
+OURS = re.compile(rf"({STEPS}/[a-z_]+|{CHECKPOINTS})/([0-9a-f]{{64}}|{re.escape(UNFINISHED)}\w+)")
+# The store may hold the only copy of these.
+MODELS = (f"{CHECKPOINTS}/", f"{STEPS}/train_target/", f"{STEPS}/unfinished_training/")
+
+
+class Pruned(NamedTuple):
+    freed: list[Entry]
+    recent: list[Entry]
+    models: list[Entry]
+
+
+def prune(store: Place, days: float, models: bool, dry_run: bool) -> Pruned:
+    limit, found = time.time() - days * 86400, Pruned([], [], [])
+    for entry in store.entries(STEPS) + store.entries(CHECKPOINTS):
+        if OURS.fullmatch(entry.name):
+            spared = entry.name.startswith(MODELS) and UNFINISHED not in entry.name and not models
+            (found.models if spared else found.recent if entry.modified > limit else found.freed).append(
+                entry
+            )
+    if not dry_run:
+        for_each(store.delete, [entry.name for entry in found.freed])
+        _prune_copies(limit)
+    return found
+
+
+def _prune_copies(limit: float) -> None:
+    for tree in copies_folder().glob("trees/*"):
+        if tree.stat().st_mtime <= limit:
+            shutil.rmtree(tree)
+    for file in copies_folder().glob("files/*"):
+        if file.stat().st_nlink == 1 and file.stat().st_mtime <= limit:
+            file.unlink()

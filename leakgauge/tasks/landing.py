@@ -1,0 +1,101 @@
+"""Finds the checkpoints in a watched folder or bucket, and copies each to the store once it is whole."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from leakgauge.digests import digest_of
+from leakgauge.errors import InputError
+from leakgauge.models import files
+from leakgauge.store.base import Entry, Place
+from leakgauge.store.checkpoints import keep, restore
+from leakgauge.store.folder import Folder
+from leakgauge.store.local import inside
+
+SEEN = "v1/seen"
+# What a trainer saves beside a model, in files that look like checkpoints.
+COMPANIONS = ["optimizer.*", "scheduler.*", "scaler.*", "rng_state*", "training_args.*"]
+
+
+class Checkpoint(NamedTuple):
+    place: Place
+    name: str  # within the place; a model folder's ends with a slash
+    files: tuple[Entry, ...]
+
+    @property
+    def modified(self) -> float:
+        return max(file.modified for file in self.files)
+
+    @property
+    def settling(self) -> float:
+        """Seconds without change before it counts as written. An object in a bucket appears whole."""
+        return 8 if self.name.endswith("/") else 2 if isinstance(self.place, Folder) else 0
+
+    def may_be_unfinished(self) -> bool:
+        if self.name.endswith("/") and not files.makes_a_model(
+            [PurePosixPath(f.name).name for f in self.files]
+        ):
+            return True
+        weights = (
+            file.name for file in self.files if PurePosixPath(file.name).suffix in files.CHECKPOINT_SUFFIXES
+        )
+        root = self.place.root if isinstance(self.place, Folder) else None
+        return root is not None and any(files.may_be_unfinished(root / name) for name in weights)
+
+
+def find_checkpoints(place: Place) -> list[Checkpoint]:
+    """At any depth, oldest first."""
+    folders: dict[str, dict[str, Entry]] = defaultdict(dict)
+    for entry in place.entries():
+        if not any(
+            part.startswith((".", "tmp-checkpoint")) or part == "__MACOSX" for part in entry.name.split("/")
+        ):
+            folder, _, name = entry.name.rpartition("/")
+            folders[folder][name] = entry
+    found = []
+    for folder, entries in folders.items():
+        if (weights := files.matching(entries, files.WEIGHTS)) and any(
+            name in entries for name in files.CONFIGS
+        ):
+            names = weights + files.matching(entries, files.SETTINGS)
+            found.append(Checkpoint(place, f"{folder}/", tuple(entries[name] for name in names)))
+        else:
+            names = [
+                name for name in entries if PurePosixPath(name).suffix.lower() in files.CHECKPOINT_SUFFIXES
+            ]
+            names = [name for name in names if not files.matching([name], COMPANIONS)]
+            found += [Checkpoint(place, entries[name].name, (entries[name],)) for name in names]
+    return sorted(found, key=lambda checkpoint: (checkpoint.modified, checkpoint.name))
+
+
+def take_copy(checkpoint: Checkpoint, store: Place, again: bool = False) -> str:
+    """Its SHA-256. A note in the store spares a later sweep from reading the same file again."""
+    note = f"{SEEN}/{digest_of(checkpoint.place.address, checkpoint.files)}"
+    if not again and (known := store.read(note)) and len(known) == 64 and known.isalnum():
+        return known.decode()
+    with tempfile.TemporaryDirectory() as folder:
+        for file in checkpoint.files:
+            checkpoint.place.download(file, path := inside(Path(folder), PurePosixPath(file.name).name))
+        sha256 = keep(store, Path(folder) if checkpoint.name.endswith("/") else path)
+    store.write(note, sha256.encode())
+    return sha256
+
+
+@contextmanager
+def kept_copy(watched: Place, name: str, sha256: str, store: Place) -> Iterator[Path]:
+    """The checkpoint as it was when it landed. If the store has lost it, the watched place may not have."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = inside(Path(folder), PurePosixPath(f"{watched.address}/{name}").name)
+        try:
+            restore(store, sha256, path, name.endswith("/"))
+        except FileNotFoundError:
+            current = next((each for each in find_checkpoints(watched) if each.name == name), None)
+            if not current or take_copy(current, store, again=True) != sha256:
+                raise InputError(
+                    f"Neither the store nor {watched.address} holds {name} ({sha256})."
+                ) from None
+            restore(store, sha256, path := Path(folder, "again", path.name), name.endswith("/"))
+        yield path

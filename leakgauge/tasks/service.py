@@ -1,0 +1,123 @@
+"""The models that a service audits. Their options come from the operator alone, never from a run."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from leakgauge.addresses import is_bucket
+from leakgauge.config import DELIVERY, FILE_OR_NAME, AuditOptions, ServeOptions, flag, parse_options
+from leakgauge.digests import digest_of, file_digest
+from leakgauge.errors import InputError, Problems, first_few
+from leakgauge.store import open_place
+from leakgauge.store.base import Place
+
+SERVED = "LEAKGAUGE_SERVED"  # what `serve` was started with, for the processes of its runs
+SERVICE_WIDE = (ServeOptions.model_fields.keys() - AuditOptions.model_fields.keys() - {"watch"}) | {
+    "store",
+    "name",
+}
+PRESENTATION = {"device", "marking", "redact", "show_private_images"}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    options: AuditOptions
+    watch: Place | None
+
+    def job(self, sha256: str) -> str:
+        """Stands for one checkpoint's content under this configuration, with the files that it names."""
+        options = self.options.model_dump(mode="json", exclude=DELIVERY | PRESENTATION, exclude_defaults=True)
+        for name in FILE_OR_NAME & options.keys():
+            file = str(options[name]).rpartition(":")[0] if name == "arch" else str(options[name])
+            if os.path.isfile(file):  # noqa: PTH113 (any length)
+                options[name] = [file_digest(Path(file)), options[name].removeprefix(file)]
+        return digest_of(self.name, options, sha256)
+
+    def for_run(self, run_id: str, changes: dict[str, Any]) -> AuditOptions:
+        """Each run has a folder of its own under `out`."""
+        folder = re.sub(r"[^\w.-]+", "-", self.name).strip(".-")[:60] or "model"
+        out = f"{self.options.out}/{folder}/{datetime.now(UTC):%Y%m%d-%H%M%S}-{run_id[-8:]}"
+        changes = {name: value for name, value in changes.items() if value is not None}
+        problems = Problems()
+        options = parse_options(AuditOptions, dict(self.options) | changes | {"out": out}, problems)
+        if problems.found:
+            raise problems.error()
+        return options
+
+
+@dataclass(frozen=True)
+class Service:
+    options: ServeOptions
+    models: dict[str, Model]
+
+    @property
+    def store(self) -> Place:
+        return open_place(self.options.store)
+
+    def model(self, name: str | None) -> Model:
+        if name is None and len(self.models) == 1:
+            return next(iter(self.models.values()))
+        if name not in self.models:
+            raise InputError(
+                f"Set `model` to one of the configured models: {first_few(list(self.models), 10)}."
+            )
+        return self.models[name]
+
+
+def plan_service(given: dict[str, Any], problems: Problems) -> Service:
+    options, models = parse_options(ServeOptions, given, problems), {}
+    shared = {name: value for name, value in options if name in AuditOptions.model_fields or name == "watch"}
+    source = open_place(options.watch).address if options.watch else options.model or "model"
+    default_name = options.name or PurePosixPath(source).name
+    for name, own in (options.models or {default_name: {}}).items():
+        found = Problems()
+        for key in SERVICE_WIDE & own.keys():
+            found.add(f"{key!r} cannot be set for one model.")
+        merged = parse_options(ServeOptions, shared | own | {"name": name}, found)
+        if (
+            not found.found
+            and not problems.found
+            and bool(merged.watch) + bool(merged.model) + merged.train != 1
+        ):
+            found.add("Give --watch, the place where checkpoints land, or else a MODEL to audit nightly.")
+        audit = AuditOptions.model_construct(
+            **{key: getattr(merged, key) for key in AuditOptions.model_fields}
+        )
+        models[name] = Model(name, audit, open_place(merged.watch) if merged.watch else None)
+        problems.found += [f"{name}: {problem}" if options.models else problem for problem in found.found]
+    return Service(options, models)
+
+
+def check_places(service: Service, problems: Problems) -> None:
+    """A mistyped path shows at the start, and not at two in the morning."""
+    problems.attempt(service.store.check_writable)
+    for model in service.models.values():
+        problems.attempt(open_place(model.options.out).check_writable)
+        for name, address in ("watch", model.watch and model.watch.address), ("data", model.options.data):
+            if address and is_bucket(address):
+                problems.attempt(open_place(address).check_writable)
+            elif address and not Path(address).is_dir():
+                problems.add(f"{flag(name)} {address} is not a folder.")
+
+
+def configured_service() -> Service:
+    """In a run: what `serve` passed on, or the file that a worker's environment names."""
+    problems = Problems()
+    if served := os.environ.get(SERVED):
+        service = plan_service(json.loads(served), problems)
+    elif file := os.environ.get("LEAKGAUGE_CONFIG"):
+        # A worker runs each flow in a temporary folder, where the default `out` would be lost.
+        os.chdir((file_path := Path(file).expanduser().absolute()).parent)
+        service = plan_service({"config": file_path}, problems)
+    else:
+        raise InputError(
+            "Set LEAKGAUGE_CONFIG to the full path of your YAML file, in the worker's environment."
+        )
+    if problems.found:
+        raise problems.error()
+    return service
