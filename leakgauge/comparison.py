@@ -30,15 +30,22 @@ def _setup(result: AuditResult) -> dict[str, Any]:
         return [result.options.get(name) for name in names]
 
     inversion, sets = result.inversion, result.data.sets if result.data else {}
+    membership = result.membership and [
+        sorted(result.membership.attacks),
+        options("instruction", "tiles", "reference_models"),
+    ]
     return {
-        "data": [sets.get(name) for name in ("train", "held_out")],
-        "classes": [(entry.index, entry.name) for entry in inversion.classes],
+        "data": [sets.get(name) for name in ("train", "held_out", "members", "non_members", "captions")],
+        "classes": inversion and [(entry.index, entry.name) for entry in inversion.classes],
         "judges": [
             {role: judge.revision for role, judge in result.judges.items()},
-            options("prompt", "evaluator", "evaluator_epochs", "proxy_steps"),
+            inversion and options("prompt", "evaluator", "evaluator_epochs", "proxy_steps"),
         ],
-        "attacks": [inversion.attack, inversion.steps, options("per_class", "trials")],
-        "scoring": options("weights", "exposure_bands", "classes_are_public"),
+        "attacks": [
+            inversion and [inversion.attack, inversion.steps, options("per_class", "trials")],
+            membership,
+        ],
+        "scoring": options("weights", "exposure_bands", "membership_bands", "classes_are_public"),
     }
 
 

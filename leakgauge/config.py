@@ -47,6 +47,12 @@ def _bands(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
+def _membership_bands(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) != 3 or max(values) >= 1:
+        raise ValueError("give three fractions, such as 0.25,0.55,0.65")
+    return values
+
+
 def _text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -169,6 +175,65 @@ class AuditOptions(CommonOptions):
         "Labels that an attacker would try, wrong ones too. A built-in vocabulary.",
     )
 
+    members: Address | None = option(
+        None, "Membership", "DIR", "Images that a vision-language model was trained on."
+    )
+    non_members: Address | None = option(
+        None, "Membership", "DIR", "Images from the same source that it never saw."
+    )
+    captions: Address | None = option(
+        None, "Membership", "FILE", "Captions of both sets, as JSON Lines, JSON or CSV."
+    )
+    base: Named | None = option(
+        None, "Membership", "MODEL", "The model before fine-tuning. An adapter names its own."
+    )
+    endpoint: str | None = option(
+        None,
+        "Membership",
+        "URL",
+        "An OpenAI-compatible server that has MODEL. Its key is in $OPENAI_API_KEY.",
+        pattern=r"^https?://[^@?#\s]+$",
+    )
+    concurrency: int = option(4, "Membership", "N", "Requests to the endpoint at one time.", ge=1, le=256)
+    reply_hours: float = option(12, "Membership", "X", "How long an endpoint's replies are reused.", ge=0)
+    membership: Names = option(
+        "default", "Membership", "A,B", "The attacks: default, all, none, or names such as default,rmia."
+    )
+    membership_images: int = option(
+        1000, "Membership", "N", "At most this many of each set.", ge=5, le=10_000
+    )
+    instruction: str = option(
+        "Describe this image concisely.",
+        "Membership",
+        "TEXT",
+        "What the target is asked. Best, what training asked.",
+    )
+    tiles: bool = option(False, "Membership", "", "Let the processor cut images into tiles, if training did.")
+    sweep: bool = option(False, "Membership", "", "Plot ICIMIA at every strength of corruption in its paper.")
+    reference_models: int | None = option(
+        None,
+        "Membership",
+        "N",
+        "Train this many, an even number, and run RMIA and LiRA.",
+        ge=2,
+        le=256,
+        multiple_of=2,
+    )
+    query: Address | None = option(None, "Membership", "DIR", "Images to answer for, one by one.")
+    query_fpr: float = option(
+        0.05, "Membership", "X", "The false-positive rate that sets λ for them.", gt=0, lt=1
+    )
+    query_attack: str | None = option(
+        None, "Membership", "NAME", "The attack that scores them. The strongest."
+    )
+    threshold: float | None = option(None, "Membership", "X", "Your own λ: a higher score means a member.")
+    embedder: Named = option(
+        "sentence-transformers/all-MiniLM-L6-v2", "Membership", "NAME|DIR", "Compares two descriptions."
+    )
+    blind_encoder: Named = option(
+        "facebook/dinov2-small", "Membership", "NAME|DIR", "An unrelated image model, for the blind baseline."
+    )
+
     captioner: Named = option(
         "HuggingFaceTB/SmolVLM-256M-Instruct", "Judges", "NAME|DIR", "Describes images."
     )
@@ -195,6 +260,12 @@ class AuditOptions(CommonOptions):
     )
     paper_bands: Bands = option((0.55, 0.65), "Verdict", "LOW,HIGH", "Where WCAL's paper band changes.")
     exposure_bands: Bands = option((0.4, 0.55), "Verdict", "LOW,HIGH", "Where exposure changes the verdict.")
+    membership_bands: Annotated[Shares, AfterValidator(_membership_bands)] = option(
+        (0.25, 0.55, 0.65),
+        "Verdict",
+        "TPR,AUC,AUC",
+        "High over this TPR, medium from this AUC, low under this one.",
+    )
     classes_are_public: bool = option(False, "Verdict", "", "Keep inversion out of the overall verdict.")
 
     out: Address = option("leakgauge-audit", "Report", "DIR", "Receives the report, result and images.")
@@ -249,11 +320,19 @@ class ServeOptions(AuditOptions):
 
 
 Options = TypeVar("Options", bound=CommonOptions)
-PATH_OPTIONS = {"data", "store", "out", "watch"}
+PATH_OPTIONS = {"data", "store", "out", "watch", "members", "non_members", "captions", "query"}
 # These say where an audit runs and what is done with it, and change no figure.
 DELIVERY = {"store", "out", "dask", "name", "fail_on", "baseline"}
 FILE_OR_NAME = {"model", "arch", "labels", "classes", "candidates", "baseline"}
-FILE_OR_NAME |= {"captioner", "zero_shot", "text_judge", "evaluator_weights"}
+FILE_OR_NAME |= {
+    "captioner",
+    "zero_shot",
+    "text_judge",
+    "evaluator_weights",
+    "base",
+    "embedder",
+    "blind_encoder",
+}
 
 
 def flag(name: str) -> str:

@@ -102,19 +102,112 @@ class Inversion(Record):
         return sorted(self.classes, key=severity, reverse=True)
 
 
+class Figures(Record):
+    """A rate is there only where the non-members allow five false positives at it."""
+
+    auc: Measure
+    tpr_at_5_fpr: Measure
+    tpr_at_1_fpr: Measure | None = None
+    tpr_at_01_fpr: Measure | None = None
+    roc: list[tuple[float, float]]
+    """(FPR, TPR), for the blind baseline and the strongest attacks."""
+
+
+class Control(Figures):
+    differences: list[str]
+    """How members differ from non-members, where the sets are confounded."""
+
+
+class Histogram(Record):
+    low: float
+    high: float
+    members: list[int]
+    non_members: list[int]
+
+
+class MembershipAttack(Figures):
+    p_value: float
+    """The largest of its tests, allowing for all the attacks."""
+    leak_detected: bool
+    base_auc: float | None
+    """Of the same attack on the model before fine-tuning."""
+    histogram: Histogram | None
+
+
+class Matched(Record):
+    pairs: int
+    differences: list[str]
+    auc: dict[str, Measure]
+
+
+class SweepPoint(Record):
+    level: int
+    auc: Measure
+    tpr_at_5_fpr: Measure
+
+
+class ExposedImage(Record):
+    file: str
+    score: float
+    p_value: float
+
+
+class Query(Record):
+    file: str
+    score: float | None
+    p_value: float | None
+    member: bool | None
+
+
+class Queries(Record):
+    attack: str
+    threshold: float | None
+    false_positive_rate: float | None
+    """None where the user gave the threshold."""
+    non_members: int
+    images: list[Query]
+
+
+class Membership(Record):
+    """Without known members, only `queries` is measured."""
+
+    verdict: Verdict
+    reasons: list[str]
+    advice: list[str]
+    leak_detected: bool = False
+    confounded: bool = False
+    blind: Control | None = None
+    best: str | None = None
+    auc: Measure | None = None
+    """The best attack's, with a floor and an interval that allow for having picked it."""
+    tpr_at_5_fpr: Measure | None = None
+    attacks: dict[str, MembershipAttack] = {}
+    """Best first."""
+    members: int
+    non_members: int
+    left_out: dict[str, int]
+    matched: Matched | None = None
+    sweeps: dict[str, list[SweepPoint]] = {}
+    most_exposed: list[ExposedImage] = []
+    queries: Queries | None = None
+
+
 class TargetRecord(Record):
     name: str
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
-    access: Literal["weights"]
-    train_accuracy: float | None
-    test_accuracy: float | None
+    access: Literal["weights", "text"]
     arch: str
-    arch_sha256: str | None
-    revision: str | None
-    outputs: int
-    size: tuple[int, int]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    revision: str | None = None
+    base: str | None = None
+    """A vision-language model before fine-tuning."""
+    train_accuracy: float | None = None
+    """This and the rest are a classifier's."""
+    test_accuracy: float | None = None
+    arch_sha256: str | None = None
+    outputs: int | None = None
+    size: tuple[int, int] | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
 
 
 class ImagesRecord(Record):
@@ -124,10 +217,10 @@ class ImagesRecord(Record):
 
 class DataRecord(Record):
     sets: dict[str, ImagesRecord]
-    """`train` and `held_out`, and the parts of them that each step used."""
+    """The folders that were given, and the parts of them that each step used."""
     unreadable: list[str]
     duplicates: int
-    """Held-out images left out as exact copies of another image."""
+    """Images left out as exact copies of another."""
 
 
 class JudgeRecord(Record):
@@ -172,8 +265,8 @@ class AuditResult(Record):
     reasons: list[str]
     not_tested: list[NotTested]
     target: TargetRecord
-    inversion: Inversion
-    membership: None = None
+    inversion: Inversion | None
+    membership: Membership | None
     timings: dict[str, float]
     """Seconds that this run spent on each step."""
     cached: list[str]
@@ -189,8 +282,12 @@ class AuditResult(Record):
     """The latest audits under the same name, newest first."""
     gate: Gate | None = None
 
-    def sections(self) -> dict[str, Inversion]:
-        return {"inversion": self.inversion}
+    def sections(self) -> dict[str, Inversion | Membership]:
+        found: dict[str, Inversion | Membership | None] = {
+            "inversion": self.inversion,
+            "membership": self.membership,
+        }
+        return {name: section for name, section in found.items() if section}
 
     def counted_sections(self) -> list[str]:
         """Those that the overall verdict rests on."""
@@ -202,13 +299,15 @@ class AuditResult(Record):
 
     def measures(self, by_class: bool = False) -> dict[str, Measure]:
         """What was measured, by its path in the result."""
-        inversion = self.inversion
-        found = {"inversion.exposure": inversion.exposure, "inversion.wcal": inversion.wcal}
-        found |= {f"inversion.losses.{name}": measure for name, measure in inversion.losses}
-        if by_class:
+        found: dict[str, Measure | None] = {}
+        if inversion := self.inversion:
+            found |= {"inversion.exposure": inversion.exposure, "inversion.wcal": inversion.wcal}
+            found |= {f"inversion.losses.{name}": measure for name, measure in inversion.losses}
             found |= {
-                f"inversion.classes.{entry.index} ({entry.name})": entry.wcal for entry in inversion.classes
+                f"inversion.classes.{c.index} ({c.name})": c.wcal for c in inversion.classes if by_class
             }
+        if membership := self.membership:
+            found |= {"membership.auc": membership.auc, "membership.tpr_at_5_fpr": membership.tpr_at_5_fpr}
         return {name: measure for name, measure in found.items() if measure}
 
     def headlines(self) -> dict[str, Measure]:

@@ -59,3 +59,30 @@ def clip():
     model = tf.CLIPModel(tf.CLIPConfig(text_config=text, vision_config=VISION, projection_dim=8))
     images = tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SIZE)
     return model, tf.CLIPProcessor(images, tf.CLIPTokenizer(vocabulary, []))
+
+
+def llava():
+    words = tokenizer()
+    words.add_special_tokens({"additional_special_tokens": ["<image>"], "eos_token": "[SEP]"})
+    template = (
+        "{% for m in messages %}{{ m.role }}: {% for c in m.content %}"
+        "{{ '<image> ' if c.type == 'image' else c.text }}{% endfor %}"
+        "{{ '[SEP]' if m.role == 'assistant' else ' ' }}{% endfor %}"
+        "{{ 'assistant:' if add_generation_prompt }}"
+    )
+    words.model_input_names = ["input_ids", "attention_mask"]
+    processor = tf.LlavaProcessor(
+        tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SIZE),
+        words,
+        patch_size=16,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=template,
+    )
+    config = tf.LlavaConfig(
+        vision_config=VISION | {"model_type": "clip_vision_model", "hidden_size": 32, "num_hidden_layers": 2},
+        text_config=TINY
+        | {"model_type": "llama", "vocab_size": len(words), "eos_token_id": words.eos_token_id},
+        image_token_index=words.convert_tokens_to_ids("<image>"),
+    )
+    return tf.LlavaForConditionalGeneration(config), processor

@@ -1,4 +1,4 @@
-"""Reads `train/<class>/` and `test/<class>/` folders."""
+"""Reads folders of images: `train/<class>/` and `test/<class>/`, or one without classes."""
 
 import hashlib
 import io
@@ -50,16 +50,31 @@ def read_dataset(root: Path) -> Dataset:
             )
         held_out, more = _read_split(folder, classes)
         unreadable += more
-    names = [path.relative_to(root).as_posix() for path in unreadable]
-    if len(names) > MAX_UNREADABLE * (len(train) + len(held_out)):
-        raise InputError(
-            f"{root} has {len(names)} unreadable images: {first_few(names)}. Replace or move them."
-        )
+    names = _few_unreadable(root, unreadable, len(train) + len(held_out))
     private = {file.sha256 for file in train}
     fresh = {file.sha256: file for file in held_out if file.sha256 not in private}
     return Dataset(
         classes, ImageSet.of(train), ImageSet.of(fresh.values()), names, len(held_out) - len(fresh)
     )
+
+
+def read_images(root: Path, option: str) -> tuple[ImageSet, list[str]]:
+    """Every image under a folder, without labels, and the names of the unreadable ones."""
+    if not root.is_dir():
+        raise InputError(f"{option} {root} is not a folder.")
+    files, unreadable = _read_split(root, [""])
+    if not files:
+        raise InputError(f"{option} {root} holds no readable images.")
+    return ImageSet.of(files), _few_unreadable(root, unreadable, len(files))
+
+
+def _few_unreadable(root: Path, unreadable: list[Path], readable: int) -> list[str]:
+    names = [path.relative_to(root).as_posix() for path in unreadable]
+    if len(names) > MAX_UNREADABLE * readable:
+        raise InputError(
+            f"{root} has {len(names)} unreadable images: {first_few(names)}. Replace or move them."
+        )
+    return names
 
 
 def _is_junk(name: str) -> bool:

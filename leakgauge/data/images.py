@@ -101,6 +101,9 @@ class ImageSet:
     def per_class(self, count: int) -> "ImageSet":
         return ImageSet.of(file for rank, file in self._ranked() if rank < count)
 
+    def up_to(self, counts: Counter[int]) -> "ImageSet":
+        return ImageSet.of(file for rank, file in self._ranked() if rank < counts[file.label])
+
     def sample(self, total: int) -> "ImageSet":
         """About `total` images, and equally many of each class that has enough."""
         return self.per_class(-(-total // max(1, len(set(self.labels)))))

@@ -32,13 +32,17 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-def _read_list(path: Path) -> list[str]:
+def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _read_list(path: Path) -> list[str]:
+    text = read_text(path)
     lines = [line for line in text.splitlines() if not line.startswith(("# ", "sep="))]
     rows = [cells for line in lines if (cells := _cells(line))]
     if not rows or "\0" in text:

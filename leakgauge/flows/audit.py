@@ -1,4 +1,4 @@
-"""The audit of an image classifier."""
+"""The audit of an image classifier or a vision-language model."""
 
 from pathlib import Path
 from typing import Any
@@ -7,20 +7,24 @@ from torch import nn
 
 from leakgauge.comparison import raise_gate_errors
 from leakgauge.config import AuditOptions, parse_options
-from leakgauge.data.images import ImageSet
 from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
 from leakgauge.result import AuditResult
 from leakgauge.store import ArtifactLost, open_place, open_store
 from leakgauge.store.checkpoints import is_kept, keep
+from leakgauge.tasks import record
 from leakgauge.tasks.announcing import announce
 from leakgauge.tasks.cluster import dask_cluster
 from leakgauge.tasks.evaluation import RealImages, evaluate_and_steal
+from leakgauge.tasks.fetching import prepare
 from leakgauge.tasks.inputs import Plan, check_fit, plan_audit
 from leakgauge.tasks.inversion import BATCH, reconstruct
 from leakgauge.tasks.judging import judge
+from leakgauge.tasks.membership.classifier import classifier_scores
+from leakgauge.tasks.membership.scoring import Scored, conclude
+from leakgauge.tasks.membership.vlm import vlm_scores
+from leakgauge.tasks.membership.vlm_inputs import VLMPlan, plan_vlm_audit, wants_vlm
 from leakgauge.tasks.publishing import Attachments, publish
-from leakgauge.tasks.record import make_result
 from leakgauge.tasks.scoring import score
 from leakgauge.tasks.step import Run
 from leakgauge.tasks.training import accuracy, trained_target
@@ -29,7 +33,7 @@ from leakgauge.tasks.training import accuracy, trained_target
 def run_audit(given: dict[str, Any], module: nn.Module | None = None) -> AuditResult:
     """By hand: the inputs are checked before a flow run starts."""
     problems = Problems()
-    plan = plan_audit(parse_options(AuditOptions, given, problems), module, problems)
+    plan = _plan(parse_options(AuditOptions, given, problems), module, problems)
     options, run = plan.options, Run(open_store(plan.options.store), plan.device)
     subject = options.name or ("Redacted model" if options.redact else plan.target.name)
     return run_flow("audit", subject, run, lambda: _audit(run, plan))
@@ -37,22 +41,37 @@ def run_audit(given: dict[str, Any], module: nn.Module | None = None) -> AuditRe
 
 def audit_in_flow(options: AuditOptions, model: Path | None) -> AuditResult:
     """For a deployment, whose flow run has started already."""
-    plan = plan_audit(options, model, Problems())
+    plan = _plan(options, model, Problems())
     return _audit(Run(open_store(options.store), plan.device), plan)
 
 
-def _audit(run: Run, plan: Plan) -> AuditResult:
+def _plan(options: AuditOptions, model: nn.Module | Path | None, problems: Problems) -> Plan | VLMPlan:
+    if isinstance(model, nn.Module) or not wants_vlm(options):
+        return plan_audit(options, model, problems)
+    return plan_vlm_audit(*prepare(options, model, problems), problems)
+
+
+def _audit(run: Run, plan: Plan | VLMPlan) -> AuditResult:
+    def steps() -> AuditResult:
+        result, attachments = (
+            _audit_classifier(run, plan) if isinstance(plan, Plan) else _audit_vlm(run, plan)
+        )
+        run.task(
+            "report", lambda: publish(result, attachments, open_place(plan.options.out), run.store.place)
+        )
+        return result
+
     with dask_cluster(plan.options.dask, plan.options.device) as run.cluster:
         try:
-            result = _steps(run, plan)
+            result = steps()
         except ArtifactLost:  # pruned or damaged under our feet: only that step is computed again
-            result = _steps(run, plan)
+            result = steps()
     announce(result, run.store.place)
     raise_gate_errors(result.gate)
     return result
 
 
-def _steps(run: Run, plan: Plan) -> AuditResult:
+def _audit_classifier(run: Run, plan: Plan) -> tuple[AuditResult, Attachments]:
     options, target, store = plan.options, plan.target, run.store.place
     if (file := plan.checkpoint) and not is_kept(store, target.sha256):
         run.task("keep_checkpoint", lambda: keep(store, file))
@@ -66,7 +85,15 @@ def _steps(run: Run, plan: Plan) -> AuditResult:
     judged = judge(run, plan, made, real.ceiling.batches(BATCH))
     evaluated = evaluate_and_steal(run, plan, made, real) if plan.covered else None
     inversion = score(run, plan, made, real.ceiling, judged, evaluated)
-    result = make_result(run, plan, target, accuracies, real, inversion)
-    shown = plan.train if options.show_private_images and not options.redact else ImageSet()
-    run.task("report", lambda: publish(result, Attachments(made, shown), open_place(options.out), store))
-    return result
+    membership, table = None, None
+    if plan.study:
+        scores = classifier_scores(run, plan.study, target, plan.references, options.sweep)
+        membership, table = conclude(run, plan, plan.study, Scored(scores, {}, {}))
+    result = record.classifier_result(run, plan, target, accuracies, real, inversion, membership)
+    shown = plan.train if options.show_private_images and not options.redact else None
+    return result, Attachments(table, made, shown)
+
+
+def _audit_vlm(run: Run, plan: VLMPlan) -> tuple[AuditResult, Attachments]:
+    membership, table = conclude(run, plan, plan.study, Scored(*vlm_scores(run, plan)))
+    return record.vlm_result(run, plan, membership), Attachments(table)

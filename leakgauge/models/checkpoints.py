@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -28,6 +29,7 @@ class Card:
     labels: list[str]
     preprocessing: Preprocessing
     trained_on: str  # the digest of the training images
+    recipe: dict[str, Any]  # the training options, for reference models to follow
 
 
 def serialise(weights: Weights, card: Card) -> bytes:
@@ -67,7 +69,13 @@ def _read_card(text: str) -> Card:
     height, width = map(int, card["preprocessing"]["size"])
     mean, std = (tuple(map(float, card["preprocessing"][key])) for key in ("mean", "std"))
     arch, labels = card["arch"] and str(card["arch"]), list(map(str, card["labels"]))
-    return Card(arch, labels, Preprocessing((height, width), mean, std), str(card["trained_on"]))
+    return Card(
+        arch,
+        labels,
+        Preprocessing((height, width), mean, std),
+        str(card["trained_on"]),
+        dict(card.get("recipe", {})),
+    )
 
 
 def without_prefixes(weights: Weights, module: nn.Module) -> Weights:

@@ -55,6 +55,12 @@ def load_target(model: str | nn.Module, arch: Architecture | None, stated: State
         return load_checkpoint(path, arch, stated)
     source = locate(model, newest=True)
     config = source.config()
+    if source.is_adapter or (
+        "vision_config" in config and "Classification" not in str(config.get("architectures"))
+    ):
+        raise InputError(
+            f"{model} is not a classifier. For a vision-language model, pass --members and --non-members."
+        )
     return (_load_timm if "pretrained_cfg" in config else _load_transformers)(source, config, stated)
 
 
@@ -76,6 +82,7 @@ def load_checkpoint(path: Path, arch: Architecture | None, stated: Stated) -> Ta
         arch_sha256=arch.sha256,
         labels=card and card.labels,
         trained_on=card and card.trained_on,
+        recipe=card and card.recipe,
     )
 
 

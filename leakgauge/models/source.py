@@ -11,7 +11,7 @@ import huggingface_hub as hub
 
 from leakgauge.digests import digest_of, file_digest
 from leakgauge.errors import InputError, first_line
-from leakgauge.models.files import CONFIGS, SETTINGS, WEIGHTS, makes_a_model
+from leakgauge.models.files import CONFIGS, SETTINGS, WEIGHTS, makes_a_model, matching
 from leakgauge.progress import console
 
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
@@ -43,6 +43,13 @@ class Source:
 
     def weights_file(self) -> Path:
         return next(file for pattern in WEIGHTS for file in self.folder().glob(pattern))
+
+    def sha256(self) -> str:
+        """Of the weights' file, or of the hashes of its shards."""
+        names = matching(_names(self.folder()), WEIGHTS)
+        shards = [name for name in names if re.sub(r"\d", "", name) == re.sub(r"\d", "", names[0])]
+        digests = [file_digest(self.folder() / name) for name in shards]
+        return digests[0] if len(digests) == 1 else digest_of(digests)
 
     def config(self) -> dict[str, Any]:
         """Its settings, without fetching the weights."""

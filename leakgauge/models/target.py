@@ -1,7 +1,9 @@
 """The model under audit, behind one interface: RGB images from 0 to 1 in, logits out."""
 
 import copy
+from collections import deque
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -103,6 +105,7 @@ class Target:
     arch_sha256: str | None = None
     revision: str | None = None
     trained_on: str | None = None  # the digest of the training images, where a checkpoint records it
+    recipe: dict[str, Any] | None = None  # the training options, likewise
 
     @cached_property
     def digest(self) -> str:
@@ -111,13 +114,24 @@ class Target:
 
     def predict(self, pictures: Pictures, device: torch.device) -> Tensor:
         """Logits for each picture."""
+        return self.examine(pictures, device)[0]
+
+    def examine(self, pictures: Pictures, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Logits, and the features that the last layer reads. Without such a layer, the logits again."""
         network, size = self.network.to(device), self.preprocessing.size
         at_once = max(1, min(256, 2**20 // (size[0] * size[1])))
-        with torch.no_grad():
-            parts = batches(len(pictures), at_once, "Running the target")
-            logits = [network(to_tensor(pick(pictures, rows), size).to(device)).cpu() for rows in parts]
+        logits, features, seen = [], [], deque[Tensor](maxlen=1)
+        with torch.no_grad(), ExitStack() as hooks:
+            if network.head is not None:
+                head = network.module.get_submodule(network.head)
+                hooks.enter_context(
+                    head.register_forward_pre_hook(lambda _, given: seen.append(_pooled(given[0], head)))
+                )
+            for rows in batches(len(pictures), at_once, "Running the target"):
+                logits.append(network(to_tensor(pick(pictures, rows), size).to(device)).cpu())
+                features.append(seen.pop().float().cpu() if seen else logits[-1])
         self.network.cpu()
-        return torch.cat(logits)
+        return torch.cat(logits), torch.cat(features)
 
     def decoys(self, count: int, seed: int) -> "Target | None":
         """The same features under a last layer of random directions: outputs that stand for no class.

@@ -1,6 +1,9 @@
-"""Views for CI systems and the Prefect UI: a Markdown summary, a table of classes and JUnit XML."""
+"""Views for other programs: Markdown, tables for the Prefect UI, CSV and JUnit XML."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable
 from xml.etree import ElementTree
 
 from leakgauge.reports import wording
@@ -46,8 +49,32 @@ def class_table(result: AuditResult) -> list[dict[str, object]]:
                 if name != "stealing_alone"
             },
         }
-        for entry in result.inversion.worst_first()
+        for entry in (result.inversion.worst_first() if result.inversion else [])
     ]
+
+
+def attack_table(result: AuditResult) -> list[dict[str, object]]:
+    attacks = result.membership.attacks if result.membership else {}
+    return [
+        {
+            "attack": name,
+            "detected": "yes" if attack.leak_detected else "no",
+            "AUC": wording.with_interval(attack.auc),
+            "TPR at 5% FPR": wording.with_interval(attack.tpr_at_5_fpr),
+        }
+        for name, attack in attacks.items()
+    ]
+
+
+def render_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    """For a spreadsheet: marked as UTF-8, and with no text that it would take for a formula."""
+
+    def cell(value: object) -> object:
+        return re.sub(r"^(?=\s*[-=+@])", "'", wording.printable(value)) if isinstance(value, str) else value
+
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(cell, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig")
 
 
 def render_junit(result: AuditResult) -> str:

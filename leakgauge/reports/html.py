@@ -12,7 +12,7 @@ from PIL import Image
 
 from leakgauge.comparison import as_earlier
 from leakgauge.config import DELIVERY, FILE_OR_NAME, PATH_OPTIONS, AuditOptions, flag
-from leakgauge.reports import wording
+from leakgauge.reports import plots, wording
 from leakgauge.result import AuditResult
 
 IMAGE_NAME = re.compile(r"(reconstructions|private_images)/\d+/\d+\.png")
@@ -30,6 +30,7 @@ def render_report(result: AuditResult, folder: Path, redact: bool = False, marki
     )
     environment.filters.update(
         percent=wording.percent,
+        rate=wording.rate,
         position=lambda value, end: f"{100 * min(1, max(0, value / end)):.1f}%",
         embedded=lambda name: _embedded(folder, name),
     )
@@ -37,7 +38,8 @@ def render_report(result: AuditResult, folder: Path, redact: bool = False, marki
     trend = [as_earlier(result, result), *result.earlier]
     return environment.get_template("report.html").render(
         result=result,
-        classes=result.inversion.worst_first(),
+        classes=result.inversion.worst_first() if result.inversion else [],
+        plots=plots,
         trend=trend,
         trend_ends={
             name: max([1, *(past.measures[name].high for past in trend if name in past.measures)])
@@ -72,6 +74,6 @@ def _command(options: dict[str, Any], redact: bool) -> str:
             words.append(flag(name if value else f"no_{name}"))
             continue
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        text = "REDACTED" if redact and name in FILE_OR_NAME | PATH_OPTIONS else text
+        text = "REDACTED" if redact and name in FILE_OR_NAME | PATH_OPTIONS | {"endpoint"} else text
         words += [text] if name == "model" else [flag(name), text]
     return shlex.join(words)

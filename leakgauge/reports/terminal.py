@@ -11,6 +11,7 @@ from leakgauge.reports import wording
 from leakgauge.reports.wording import VERDICTS, percent, printable, with_interval
 from leakgauge.result import AuditResult
 
+MAX_QUERIES = 30
 COLOURS = {"high": "red", "medium": "yellow", "low": "green", "inconclusive": "blue"}
 
 
@@ -26,12 +27,22 @@ def print_summary(result: AuditResult) -> None:
     table = Table("Measure", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE)
     for row in wording.measure_rows(result):
         table.add_row(*row, style=None if row[2] else "dim")
-    console.print(table)
+    console.print(table if table.rows else "")
     console.print(
         f"{VERDICTS[result.verdict]}: {printable(result.target.name)}",
         style=f"bold {COLOURS[result.verdict]}",
     )
     console.print(printable(" ".join(result.reasons)))
+    if queries := result.membership and result.membership.queries:
+        table = Table(Column("Image", overflow="fold"), queries.attack, "p", "Member?", box=box.SIMPLE)
+        for image in queries.images[:MAX_QUERIES]:
+            score = "no answer" if image.score is None else f"{image.score:.4g}"
+            table.add_row(
+                printable(image.file), score, wording.p_value(image.p_value), wording.ANSWERS[image.member]
+            )
+        console.print(table)
+        if len(queries.images) > MAX_QUERIES:
+            console.print(f"The highest {MAX_QUERIES} of {len(queries.images)}. The result holds them all.")
     if result.earlier:
         console.print(wording.since_last_audit(result))
     for check in result.gate.checks if result.gate else []:

@@ -1,7 +1,7 @@
 """The words that the views share."""
 
 from leakgauge.comparison import Change
-from leakgauge.result import AuditResult, Measure
+from leakgauge.result import AuditResult, Measure, Membership, MembershipAttack
 
 VERDICTS = {"high": "High risk", "medium": "Medium risk", "low": "Low risk", "inconclusive": "Inconclusive"}
 
@@ -10,6 +10,11 @@ HEADLINES = {
     "medium": "Someone who holds this model can recover part of what its training classes look like.",
     "low": "This audit recovered little about the training classes, and could have seen a leak.",
     "inconclusive": "This audit cannot say how much the model reveals. That is not a finding of low risk.",
+}
+MEMBERSHIP_HEADLINES = HEADLINES | {
+    "high": "Someone with this access to the model can tell which images it was trained on.",
+    "medium": "Someone with this access to the model can tell, for some images, that it was trained on them.",
+    "low": "This audit could hardly tell training images from others, and could have seen a leak.",
 }
 UNSIZED_LEAK = "The model reveals something about its training classes, but this audit cannot say how much."
 
@@ -26,6 +31,14 @@ LOSSES = {
 TOPICS = {
     **{f"inversion.losses.{name}": title for name, (title, _) in LOSSES.items()},
     "membership": "Membership inference",
+    "membership.auc": "Membership AUC",
+    "membership.tpr_at_5_fpr": "TPR at 5% FPR",
+    "membership.tpr_at_1_fpr": "TPR at 1% FPR",
+    "membership.tpr_at_01_fpr": "TPR at 0.1% FPR",
+    "membership.attacks": "Further membership attacks",
+    "membership.captions": "The attack with training captions",
+    "membership.projector": "The attack on the projector's update",
+    "inversion": "Model inversion",
     "inversion.wcal": "WCAL",
     "inversion.exposure": "Exposure",
     "inversion.blind_guess": "The blind guess",
@@ -39,11 +52,27 @@ _PROTECT = [
     "Look through the reconstructions with someone who knows what is sensitive in the data.",
     "If the classes are no secret, record that with --classes-are-public.",
 ]
-NEXT_STEPS = {
-    "high": _PROTECT,
-    "medium": _PROTECT,
-    "low": ["Audit again whenever the weights or the training data change."],
-    "inconclusive": [],
+_FORGET = [
+    "Assume that someone with this access can test whether a given image was in the training data. If that "
+    "fact is sensitive, restrict the access.",
+    "Train for fewer epochs, on more images, with stronger regularisation or with differential privacy, and "
+    "audit again.",
+]
+PROTECTION = {"inversion": _PROTECT, "membership": _FORGET}
+ANSWERS = {True: "yes", False: "no", None: "cannot say"}
+SLICES = {
+    "img": "Image",
+    "inst": "Instruction",
+    "desp": "Description",
+    "inst+desp": "Instruction and description",
+}
+SLICED = {
+    "perplexity": "Perplexity",
+    "min_k": "Min-20%",
+    "mod_renyi": "ModRényi",
+    "max_prob_gap": "Max_Prob_Gap",
+    "aug_kl": "Aug_KL",
+    "max_renyi": "MaxRényi",
 }
 
 
@@ -77,12 +106,18 @@ def subject(result: AuditResult, redact: bool = False) -> str:
 
 def measure_rows(result: AuditResult) -> list[tuple[str, ...]]:
     """Title, value, interval, floor and ceiling."""
-    inversion = result.inversion
-    measures = [
-        ("Exposure", inversion.exposure),
-        ("WCAL" + " (partial)" * inversion.wcal_is_partial, inversion.wcal),
-    ]
-    measures += [(LOSSES[name][0], measure) for name, measure in inversion.losses]
+    measures: list[tuple[str, Measure | None]] = []
+    if inversion := result.inversion:
+        measures += [
+            ("Exposure", inversion.exposure),
+            ("WCAL" + " (partial)" * inversion.wcal_is_partial, inversion.wcal),
+        ]
+        measures += [(LOSSES[name][0], measure) for name, measure in inversion.losses]
+    if (membership := result.membership) and membership.blind:
+        measures += [
+            (title(f"membership.{name}"), getattr(membership, name)) for name in ("auc", "tpr_at_5_fpr")
+        ]
+        measures += [("Blind baseline's AUC", membership.blind.auc)]
     return [
         (
             name,
@@ -109,3 +144,54 @@ def since_last_audit(result: AuditResult) -> str:
     ]
     moved = [f"{title(c.name)} is {c.direction}." for c in changes if c.direction != "within the intervals"]
     return " ".join([f"{said}.", *(moved or ["Any change lies within the intervals."] * bool(changes))])
+
+
+def rate(value: float) -> str:
+    """With a decimal where it is small."""
+    return f"{value:.1%}".replace(".0", "") if value < 0.1 else percent(value)
+
+
+def p_value(value: float | None) -> str:
+    return "–" if value is None else "under 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def deciding_section(result: AuditResult) -> str | None:
+    sections = result.sections()
+    return next(
+        (name for name in result.counted_sections() if sections[name].verdict == result.verdict), None
+    )
+
+
+def headline(result: AuditResult) -> str:
+    if (section := deciding_section(result)) == "membership":
+        return MEMBERSHIP_HEADLINES[result.verdict]
+    unsized = section and result.verdict == "inconclusive" and result.sections()[section].leak_detected
+    return UNSIZED_LEAK if unsized else HEADLINES[result.verdict]
+
+
+def next_steps(result: AuditResult) -> list[str]:
+    steps = ["Audit again whenever the weights or the training data change."] * (result.verdict == "low")
+    for name, section in result.sections().items():
+        steps += PROTECTION[name] * (
+            section.verdict in ("high", "medium") and name in result.counted_sections()
+        )
+        steps += section.advice
+    return steps
+
+
+def rates_measured(membership: Membership) -> list[tuple[str, str]]:
+    names = ("tpr_at_5_fpr", "tpr_at_1_fpr", "tpr_at_01_fpr")
+    return [(name, title(f"membership.{name}")) for name in names if getattr(membership.blind, name, None)]
+
+
+def attack_tables(
+    membership: Membership,
+) -> tuple[list[tuple[str, MembershipAttack]], dict[str, dict[str, MembershipAttack]]]:
+    """The attacks that read no slice, and the best setting of the others on each slice."""
+    sliced: dict[str, dict[str, MembershipAttack]] = {}
+    for prefix, name in SLICED.items():
+        for attack, figures in sorted(membership.attacks.items(), key=lambda item: item[1].auc.value):
+            if attack.startswith(prefix):
+                sliced.setdefault(name, {})[attack.partition("/")[2]] = figures
+    whole = [item for item in membership.attacks.items() if "/" not in item[0] or item[0] == membership.best]
+    return whole, sliced

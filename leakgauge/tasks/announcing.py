@@ -16,7 +16,7 @@ from leakgauge.digests import digest_of
 from leakgauge.errors import first_line
 from leakgauge.progress import console
 from leakgauge.reports import wording
-from leakgauge.reports.exports import class_table, plain, render_summary
+from leakgauge.reports.exports import attack_table, class_table, plain, render_summary
 from leakgauge.result import AuditResult
 from leakgauge.store.base import Place
 
@@ -51,7 +51,9 @@ def _announce(result: AuditResult, store: Place) -> None:
         client.update_flow_run(flow_run.id, name=f"{subject} · {result.verdict}", tags=sorted(tags))
     key = f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-')[:40] or 'model'}-{digest_of(name)[:4]}"
     create_markdown_artifact(render_summary(result), key=f"{key}-summary")
-    create_table_artifact(class_table(result), key=f"{key}-classes")
+    for kind, rows in ("classes", class_table(result)), ("attacks", attack_table(result)):
+        if rows:
+            create_table_artifact(rows, key=f"{key}-{kind}")
     where = None if result.options["redact"] else f"Written to {plain(out)}"
     create_link_artifact(link.replace(" ", "%20"), "Open the report", key=f"{key}-report", description=where)
     if result.earlier and SEVERITY[result.verdict] > SEVERITY[(last := result.earlier[0]).verdict]:

@@ -1,16 +1,42 @@
-"""Checks the places that an audit writes to, and brings its inputs from buckets to this machine."""
+"""What every audit starts with: its places checked, and its inputs brought from buckets to this machine."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import torch
+
 from leakgauge.addresses import is_bucket
-from leakgauge.config import FILE_OR_NAME, PATH_OPTIONS, CommonOptions
+from leakgauge.config import FILE_OR_NAME, PATH_OPTIONS, AuditOptions, CommonOptions
 from leakgauge.errors import Problems
+from leakgauge.models.device import choose_device
+from leakgauge.models.source import Source
+from leakgauge.result import AuditResult
 from leakgauge.store import open_place
+from leakgauge.store.history import read_result
 from leakgauge.store.local import local_path
 
 Options = TypeVar("Options", bound=CommonOptions)
 INPUTS = (PATH_OPTIONS | FILE_OR_NAME) - {"store", "out", "watch", "baseline"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    options: AuditOptions  # as they were given
+    device: torch.device
+    baseline: AuditResult | None
+    checkpoint: Path | None  # where the target is one file
+    judges: dict[str, Source]  # every model but the target, by role
+
+
+def prepare(given: AuditOptions, model: Path | None, problems: Problems) -> tuple[Setting, AuditOptions]:
+    """Also gives the options with local paths. The judges are left for the audit's own plan."""
+    problems.attempt(open_place(given.out).check_writable)
+    local = with_local_copies(given, problems, model)
+    baseline = problems.attempt(read_result, given.baseline, given.store) if given.baseline else None
+    device = problems.attempt(choose_device, given.device) or torch.device("cpu")
+    file = Path(local.model).expanduser() if local.model and not local.endpoint else None
+    return Setting(given, device, baseline, file if file and file.is_file() else None, {}), local
 
 
 def with_local_copies(options: Options, problems: Problems, model: Path | None = None) -> Options:

@@ -1,8 +1,8 @@
-"""Checks and resolves all of an audit's inputs before any long step, and lists every problem at once."""
+"""Checks and resolves the inputs of a classifier's audit, and lists every problem at once."""
 
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -15,7 +15,6 @@ from leakgauge.data.images import ImageSet
 from leakgauge.data.labels import find_outputs, match_folders, read_names
 from leakgauge.errors import InputError, Problems, first_few
 from leakgauge.models.architectures import Architecture, find_architecture
-from leakgauge.models.device import choose_device
 from leakgauge.models.evaluation import (
     DEFAULT_WEIGHTS,
     SAME_ARCHITECTURE,
@@ -25,36 +24,33 @@ from leakgauge.models.evaluation import (
 )
 from leakgauge.models.judges import locate_judge
 from leakgauge.models.loading import Stated, check_exists, load_target
-from leakgauge.models.source import Source
 from leakgauge.models.target import Target
-from leakgauge.result import AuditResult
 from leakgauge.risk.fit import misfit
 from leakgauge.store import open_place
-from leakgauge.store.history import read_result
-from leakgauge.tasks.fetching import with_local_copies
+from leakgauge.tasks.fetching import Setting, prepare
+from leakgauge.tasks.membership.classifier import Split, plan_references, plan_study, recorded_members
+from leakgauge.tasks.membership.study import Study, choose_families
 from leakgauge.tasks.training import Training, plan_training
 
 MAX_CLASSES = 20
 MIN_HELD_OUT = 3  # for each class: one image for each of the three parts
 FIT_SAMPLE = 200
+FOR_VLMS = ("members", "non_members", "captions", "base", "endpoint", "tiles")
 
 
 @dataclass(frozen=True)
-class Plan:
-    options: AuditOptions
-    device: torch.device
-    baseline: AuditResult | None
-    checkpoint: Path | None  # where the target is one file
+class Plan(Setting):
     target: Target  # untrained, while there is a `training` to run
     training: Training | None
     names: list[str] | None
     audited: list[int]
     candidates: list[str] | None
-    judges: dict[str, Source]
     data: Dataset | None
     train: ImageSet  # labelled by the target's outputs, as is held_out
     held_out: ImageSet
     covered: list[int]  # the outputs that have enough images for every loss
+    study: Study | None
+    references: list[Training]
 
     @property
     def evaluator(self) -> Evaluator:
@@ -72,12 +68,17 @@ def plan_audit(given: AuditOptions, model: nn.Module | Path | None, problems: Pr
     """`model` stands in for the option of that name. `problems` holds what was wrong with the options."""
     options_hold = not problems.found
     module = model if isinstance(model, nn.Module) else None
-    problems.attempt(open_place(given.out).check_writable)
-    options = with_local_copies(given, problems, model if isinstance(model, Path) else None)
-    baseline = problems.attempt(read_result, options.baseline, options.store) if options.baseline else None
+    setting, options = prepare(given, model if isinstance(model, Path) else None, problems)
+    device, families = setting.device, problems.attempt(choose_families, options, "classifier")
+    for name in FOR_VLMS:
+        if getattr(options, name):
+            problems.add(
+                f"{flag(name)} is for a vision-language model, by name or folder, with --non-members."
+            )
+    if not options.data and (options.query or options.sweep or {"rmia", "lira"} & set(families or ())):
+        problems.add("Membership inference on a classifier needs --data, with train/ and test/ folders.")
     if options.attack not in ATTACKS:
         problems.add(f"--attack {options.attack}: choose one of {', '.join(ATTACKS)}.")
-    device = problems.attempt(choose_device, options.device) or torch.device("cpu")
     lists = {name: getattr(options, name) for name in ("labels", "classes", "candidates")}
     lists = {
         name: problems.attempt(_read_list, name, value) for name, value in lists.items() if value is not None
@@ -124,26 +125,30 @@ def plan_audit(given: AuditOptions, model: nn.Module | Path | None, problems: Pr
         problems.add(
             f"The evaluation model has the target's architecture ({target.arch}). Choose another --evaluator."
         )
+    study, references = None, []
+    if data and names and families and options.data and not problems.found:
+        split = Split(Path(options.data), train, held_out)
+        used = recorded_members(open_place(options.store), target, train, data.train.digest)
+        study = problems.attempt(plan_study, options, families, split, used, names)
+        if study and {"rmia", "lira"} & set(families):
+            references = problems.attempt(plan_references, options, target, arch, split) or []
     if problems.found or not audited:
         raise problems.error()
-    sources = {role: source for role, source in judges.items() if source and (covered or role != "evaluator")}
-    candidates = lists.get("candidates")
-    file = Path(options.model).expanduser() if options.model else None
+    idle = {"evaluator": not covered, "blind_encoder": not study}
+    sources = {role: source for role, source in judges.items() if source and not idle.get(role)}
     return Plan(
-        given,
-        device,
-        baseline,
-        file if file and file.is_file() else None,
-        target,
-        training,
-        names,
-        audited,
-        candidates,
-        sources,
-        data,
-        train,
-        held_out,
-        covered,
+        **vars(replace(setting, judges=sources)),
+        target=target,
+        training=training,
+        names=names,
+        audited=audited,
+        candidates=lists.get("candidates"),
+        data=data,
+        train=train,
+        held_out=held_out,
+        covered=covered,
+        study=study,
+        references=references,
     )
 
 
@@ -169,6 +174,7 @@ def _judge_names(options: AuditOptions) -> dict[str, str]:
     names = {"captioner": options.captioner, "text_judge": options.text_judge, "zero_shot": options.zero_shot}
     if options.data:
         names["evaluator"] = options.evaluator_weights or DEFAULT_WEIGHTS[options.evaluator]
+        names["blind_encoder"] = options.blind_encoder
     return names
 
 

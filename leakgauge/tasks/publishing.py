@@ -4,42 +4,53 @@ import secrets
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from leakgauge.data.images import ImageSet, pick
 from leakgauge.reports import render_report
-from leakgauge.reports.exports import render_junit, render_summary
-from leakgauge.result import AuditResult
+from leakgauge.reports.exports import render_csv, render_junit, render_summary
+from leakgauge.result import AuditResult, ClassResult
 from leakgauge.store import history
 from leakgauge.store.base import UNFINISHED, Place, upload_folder
 from leakgauge.store.local import lock
 from leakgauge.tasks.inversion import Reconstructions
 
 # The result moves out first and in last: where there is one, the rest is whole.
-ENTRIES = ("result.json", "report.html", "summary.md", "junit.xml", "reconstructions", "private_images")
+ENTRIES = (
+    "result.json",
+    "report.html",
+    "summary.md",
+    "junit.xml",
+    "scores.csv",
+    "reconstructions",
+    "private_images",
+)
 PRIVATE_PER_CLASS = 4
 
 
 class Attachments(NamedTuple):
-    made: Reconstructions
-    private: ImageSet = ImageSet()  # real images that may be shown in `--out`
+    scores: list[list[Any]] | None
+    made: Reconstructions | None = None
+    private: ImageSet | None = None  # real images that may be shown in `--out`
 
 
 def publish(result: AuditResult, attachments: Attachments, out: Place, store: Place) -> None:
     """The store may have more readers than `--out`, so no real image goes there."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        made = attachments.made
-        unsaved = [iter(entry.reconstructions) for entry in result.inversion.classes]
-        for row in np.flatnonzero(made.groups < len(unsaved)).tolist():
-            _save(made[row], folder, next(unsaved[made.groups[row]]).file)
+        folder, classes = Path(name), result.inversion.classes if result.inversion else []
+        if made := attachments.made:
+            unsaved = [iter(entry.reconstructions) for entry in classes]
+            for row in np.flatnonzero(made.groups < len(classes)).tolist():
+                _save(made[row], folder, next(unsaved[made.groups[row]]).file)
+        if attachments.scores:
+            (folder / "scores.csv").write_bytes(render_csv(attachments.scores))
         _write_views(result, folder)
         history.record(store, result, folder)
         if attachments.private:
-            _add_private_images(result, attachments.private, folder)
+            _add_private_images(classes, attachments.private, folder)
             _write_views(result, folder)
         _install(folder, out)
 
@@ -55,8 +66,8 @@ def _write_views(result: AuditResult, folder: Path) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def _add_private_images(result: AuditResult, private: ImageSet, folder: Path) -> None:
-    for entry in result.inversion.classes:
+def _add_private_images(classes: list[ClassResult], private: ImageSet, folder: Path) -> None:
+    for entry in classes:
         entry.private_images = [
             _save(ImageOps.fit(image, (128, 128)), folder, f"private_images/{entry.index}/{n}.png")
             for n, image in enumerate(pick(private.only([entry.index]), slice(PRIVATE_PER_CLASS)))

@@ -1,5 +1,6 @@
 """Trains a target, and measures a target's accuracy."""
 
+import json
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,10 +20,11 @@ from leakgauge.models.pretrained import Pretrained, find_pretrained, start_modul
 from leakgauge.models.target import Network, Preprocessing, Target, make_target
 from leakgauge.models.training import Recipe, default_learning_rate, fit
 from leakgauge.progress import console
-from leakgauge.store import Payload
+from leakgauge.store import Artifact, Payload
 from leakgauge.tasks.step import Run, step
 
 MAX_ACCURACY_IMAGES = 5000
+TRAINED_ON = "v1/trained_on"
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def plan_training(options: CommonOptions, arch: Architecture, data: Dataset) -> 
     return Training(arch, data.train, data.classes, preprocessing, pretrained, recipe, target.digest), target
 
 
-@step("train_target", version=1)
+@step("train_target", version=2)
 def train_target(run: Run, job: Training) -> Payload:
     """The checkpoint file's bytes. Progress is stored after each epoch, for a later run to resume."""
     key = f"unfinished_training/{digest_of(job)}"
@@ -76,15 +78,25 @@ def train_target(run: Run, job: Training) -> Payload:
     fit(
         network, job.images, job.images.labels, job.preprocessing.size, job.recipe, run.device, progress, save
     )
-    card = Card(None if job.arch.builder else job.arch.name, job.labels, job.preprocessing, job.images.digest)
+    recipe = vars(job.recipe) | {"pretrained": bool(job.pretrained)}
+    card = Card(
+        None if job.arch.builder else job.arch.name, job.labels, job.preprocessing, job.images.digest, recipe
+    )
     checkpoint = serialise(module.state_dict(), card)
     run.store.delete(key)
     return {"checkpoint": np.frombuffer(checkpoint, np.uint8)}
 
 
 def trained_target(run: Run, job: Training) -> tuple[Target, bytes]:
+    """Notes the images in the store, and not in the checkpoint, where the list would give them away."""
+    if not run.store.place.stat(note := f"{TRAINED_ON}/{job.images.digest}"):
+        run.store.place.write(note, json.dumps([file.sha256 for file in job.images.files]).encode())
+    return as_target(job, train_target(run, job))
+
+
+def as_target(job: Training, trained: Artifact) -> tuple[Target, bytes]:
     """The target as its checkpoint loads, and that checkpoint."""
-    checkpoint = train_target(run, job).load()["checkpoint"].tobytes()
+    checkpoint = trained.load()["checkpoint"].tobytes()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trained.safetensors")
         path.write_bytes(checkpoint)

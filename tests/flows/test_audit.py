@@ -27,9 +27,9 @@ def test_a_model_that_knows_its_classes_leaks_them(audited):
     assert inversion.losses.label.value > 0.4 and inversion.losses.label.floor == pytest.approx(1 / 6)
     assert all(measure.low <= measure.value <= measure.high for _, measure in inversion.losses)
     assert inversion.blind_guess.value > inversion.blind_guess.floor
-    assert [entry.what for entry in audited.not_tested] == ["membership"]
+    assert all(entry.what.startswith("membership.") for entry in audited.not_tested)
     assert audited.target.train_accuracy > 0.9 and "invert" in audited.timings
-    assert [len(judge.revision) for judge in audited.judges.values()] == [40] * 4
+    assert [len(judge.revision) for judge in audited.judges.values()] == [40] * 5
 
 
 def test_the_output_folder_holds_the_whole_result_for_its_owner_alone(audited):

@@ -65,7 +65,7 @@ def test_two_workers_give_the_result_of_one_process_and_keep_their_judges(
     spread = leakgauge.audit(**given, dask=dask.scheduler.address, store=minio.new_prefix())
     loaded = judges_loaded(dask)
     assert all({"Captioner", "ZeroShot"} <= judges.keys() for judges in loaded.values())
-    assert spread.inversion == leakgauge.audit(**given, store=tmp_path / "store").inversion
+    assert spread.sections() == leakgauge.audit(**given, store=tmp_path / "store").sections()
     leakgauge.audit(**quick, seed=1, dask=dask.scheduler.address, out=tmp_path / "out")
     after = judges_loaded(dask)
     assert all(judges.items() <= after[worker].items() for worker, judges in loaded.items())

@@ -8,6 +8,7 @@ KINDS = {
     "zero_shot": "a SigLIP or CLIP model",
     "text_judge": "a text model",
 }
+SAME_KIND = {"embedder": "text_judge", "blind_encoder": "evaluator"}
 
 
 def locate_judge(role: str, name: str) -> Source:
@@ -19,8 +20,8 @@ def locate_judge(role: str, name: str) -> Source:
         kind = "captioner" if writes else "zero_shot"
     else:
         kind = "text_judge" if "vocab_size" in config else "evaluator"
-    if kind != role:
+    if kind != (wanted := SAME_KIND.get(role, role)):
         raise InputError(
-            f"{name} is not {KINDS.get(role, 'an image model')}. Check --{role.replace('_', '-')}."
+            f"{name} is not {KINDS.get(wanted, 'an image model')}. Check --{role.replace('_', '-')}."
         )
     return source

@@ -1,6 +1,7 @@
 """Zero-shot text classification: how well each class name fits each caption."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,42 +16,52 @@ from leakgauge.progress import batches
 HYPOTHESIS = "This is a photo of a {}."
 
 
+def _tokens(tokenizer: Any, texts: Sequence[Any], device: torch.device) -> dict[str, torch.Tensor]:
+    return dict(tokenizer(list(texts), padding=True, truncation=True, return_tensors="pt").to(device))
+
+
+class Embedder:
+    """The mean of a text model's last states, at unit length."""
+
+    def __init__(self, source: Source, device: torch.device) -> None:
+        self.model = source.load_weights(AutoModel, dtype=torch.float32).to(device)
+        self.tokenizer = source.load(AutoTokenizer)
+
+    @torch.no_grad()
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        parts = []
+        for rows in batches(len(texts), 128, "Embedding texts"):
+            tokens = _tokens(self.tokenizer, texts[rows], self.model.device)
+            parts.append(
+                (self.model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
+            )
+        return unit_rows(parts)
+
+
 class TextJudge:
     """Entailment (Yin et al. 2019) with an NLI model, and similarity of mean embeddings with any other."""
 
     def __init__(self, source: Source, device: torch.device) -> None:
         labels = source.load(AutoConfig).label2id or {}
         self.entailment = next((i for name, i in labels.items() if name.lower().startswith("entail")), None)
+        self.same_meaning = 0.7 if self.entailment is None else 2.0  # the score from which two names agree
         if self.entailment is None:
-            self.model = source.load_weights(AutoModel, dtype=torch.float32).to(device)
+            self.embed = Embedder(source, device).embed
         else:
             kind = AutoModelForSequenceClassification
             self.model = source.load_weights(kind, dtype=fast_dtype(device)).to(device)
-        self.same_meaning = 0.7 if self.entailment is None else 2.0  # the score from which two names agree
-        self.tokenizer = source.load(AutoTokenizer)
+            self.tokenizer = source.load(AutoTokenizer)
 
     @torch.no_grad()
     def score(self, texts: Sequence[str], names: Sequence[str]) -> NDArray[np.float32]:
         """(texts, names); higher fits better."""
         distinct = sorted(set(texts))  # captions repeat a lot
         if self.entailment is None:
-            scores = self._embed(distinct) @ self._embed(names).T
+            scores = self.embed(distinct) @ self.embed(names).T
         else:
             pairs = [(text, HYPOTHESIS.format(name)) for text in distinct for name in names]
             parts = batches(len(pairs), 64, "Classifying captions")
-            logits = torch.cat([self.model(**self._tokens(pairs[rows])).logits for rows in parts])
+            tokens = (_tokens(self.tokenizer, pairs[rows], self.model.device) for rows in parts)
+            logits = torch.cat([self.model(**batch).logits for batch in tokens])
             scores = logits[:, self.entailment].float().cpu().numpy().reshape(len(distinct), len(names))
         return scores[[distinct.index(text) for text in texts]]
-
-    def _tokens(self, texts: Sequence[str] | Sequence[tuple[str, str]]) -> dict[str, torch.Tensor]:
-        tokens = self.tokenizer(list(texts), padding=True, truncation=True, return_tensors="pt")
-        return dict(tokens.to(self.model.device))
-
-    def _embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        parts = []
-        for rows in batches(len(texts), 128, "Classifying captions"):
-            tokens = self._tokens(texts[rows])
-            parts.append(
-                (self.model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
-            )
-        return unit_rows(parts)

@@ -41,5 +41,5 @@ class Remembering:
                 with torch.no_grad():
                     SEEN[key] = self.encode(*own_args, **own_kwargs)
             answers.append(SEEN[key])
-        self.last = pytree.tree_map(lambda *parts: torch.cat(parts), *answers)
+        self.last = pytree.tree_map(lambda *parts: None if parts[0] is None else torch.cat(parts), *answers)
         return self.last

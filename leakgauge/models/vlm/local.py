@@ -54,7 +54,8 @@ class VLM:
         lengths = {probe["input_ids"].shape[1] for probe in probes}
         room = LOGITS_AT_ONCE // ((max(lengths) + MAX_TOKENS) * len(self.processor.tokenizer))
         # Prompts of unequal length would need padding, which shifts positions in some families.
-        self.batch = max(1, min(MAX_BATCH, room)) if len(lengths) == 1 else 1
+        self.tokens_vary = len(lengths) > 1
+        self.batch = 1 if self.tokens_vary else max(1, min(MAX_BATCH, room))
 
     @contextmanager
     def without_adapter(self) -> Iterator["VLM"]:
@@ -157,6 +158,24 @@ class VLM:
     def projector_names(self) -> list[str]:
         """The modules between the vision encoder and the language model."""
         return [name for name, _ in self.model.named_modules() if name.rpartition(".")[2] in PROJECTORS]
+
+    def projector_layer(self) -> torch.nn.Linear | None:
+        """The projector's first linear layer, as it acts at the moment."""
+        names = self.projector_names()
+        module = self.model.get_submodule(names[0]) if names else torch.nn.Identity()
+        if copies := getattr(
+            module, "modules_to_save", None
+        ):  # peft keeps the trained copy beside the original
+            module = next(iter(copies.values())) if self.adapter_on else module.original_module
+        return next((layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)), None)
+
+    def projector_inputs(self, inputs: Any) -> list[Tensor]:
+        """Each image's (tokens, width) inputs to that layer."""
+        seen, layer = [], self.projector_layer()
+        assert layer
+        with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].flatten(0, -2))):
+            self.embed(inputs)
+        return list(torch.cat(seen).chunk(len(inputs["input_ids"])))
 
 
 def use_one_tile(processor: Any) -> None:

@@ -1,10 +1,11 @@
 """Finds the files of a vision-language model: its base, and any LoRA adapter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from leakgauge.errors import InputError, first_few, first_line
-from leakgauge.models.source import Source
+from leakgauge.models.checkpoints import read_checkpoint
+from leakgauge.models.source import Source, locate
 
 # An adapter's other settings name modules to import, or ways to start that would change the base weights.
 LORA_SETTINGS = {
@@ -34,11 +35,37 @@ class VLMWeights:
         return self.base
 
 
+@dataclass(frozen=True)
+class Subject:
+    weights: VLMWeights
+    before: VLMWeights | None = None  # the model before a fine-tuning that left no adapter
+
+
+def find_subject(model: str, base: str | None, tiles: bool) -> Subject:
+    source = locate(model, newest=True)
+    if not source.is_adapter:
+        return Subject(_whole(source, tiles), _whole(locate(base), tiles) if base else None)
+    settings = source.config()
+    if settings.get("peft_type") != "LORA":
+        raise InputError(
+            f"{model} is not a LoRA adapter. Merge it into its base, and pass that base as --base."
+        )
+    try:
+        named = locate(base or str(settings.get("base_model_name_or_path")))
+    except InputError as error:
+        raise InputError(f"The base of {model}: {error}" + " Name it with --base." * (not base)) from None
+    return Subject(replace(_whole(named, tiles), adapter=source))
+
+
+def _whole(source: Source, tiles: bool) -> VLMWeights:
+    if "vision_config" not in source.config():
+        raise InputError(f"{source.name} is not a vision-language model. For a classifier, pass --data.")
+    return VLMWeights(source, None, tiles)
+
+
 def attach_adapter(model: Any, adapter: Source) -> Any:
     """Changes the model in place, and gives peft's handle on it. No code that the adapter names is run."""
     import peft
-
-    from leakgauge.models.checkpoints import read_checkpoint
 
     settings = {key: value for key, value in adapter.config().items() if key in LORA_SETTINGS}
     try:

@@ -1,0 +1,1 @@
+"""From scores for each image to ROC figures, controls and a verdict."""

@@ -1,0 +1,1 @@
+"""The steps of membership inference, for classifiers and vision-language models."""
