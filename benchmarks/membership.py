@@ -35,7 +35,7 @@ from leakgauge.risk.membership.scoring import Sample, measure_attacks
 CPU = torch.device("cpu")
 SEED = 1  # the attacks were developed on seed 0
 ICIMIA = "default,icimia-motion,icimia-jpeg"
-MODELS = {"untouched": "all", "epoch-3": "all", "epoch-6": "all", "encoder-epoch-3": ICIMIA}
+MODELS = {"untouched": "all", "epoch-3": "all", "epoch-6": ICIMIA, "encoder-epoch-3": ICIMIA}
 
 
 class Bench:

@@ -4,6 +4,7 @@ import difflib
 import math
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -361,11 +362,21 @@ def parse_options(kind: type[Options], given: dict[str, Any], problems: Problems
     return kind.model_validate({name: value for name, value in values.items() if name not in faults})
 
 
+class _Loader(yaml.BaseLoader):
+    """Every value stays text, as on the command line: a class called `no` or `007` is not a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """YAML would keep only the last of two equal keys, and so drop a model or a setting unseen."""
+        keys = Counter(str(key.value) for key, _ in node.value)
+        if repeated := [key for key, count in keys.items() if count > 1]:
+            raise yaml.YAMLError(f"{repeated[0]!r} is given twice.")
+        return super().construct_mapping(node, deep)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     """Keys are the flags' names. Paths are relative to the file."""
     try:
-        # Every value stays text, as on the command line: a class called `no` or `007` is not a number.
-        content = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+        content = yaml.load(path.read_bytes(), _Loader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{path} cannot be read as YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):

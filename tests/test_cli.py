@@ -6,7 +6,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from leakgauge.cli import app
-from leakgauge.config import AuditOptions, flag
+from leakgauge.config import ServeOptions, flag
 from leakgauge.result import AuditResult
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -77,7 +77,11 @@ def test_the_report_is_rebuilt_from_the_result(audited, tmp_path):
 
 def test_the_docs_cover_every_option_and_result_field():
     options, result = ((DOCS / name).read_text(encoding="utf-8") for name in ("options.md", "result.md"))
-    assert [name for name in AuditOptions.model_fields if name != "model" and flag(name) not in options] == []
+    assert [
+        name
+        for name in ServeOptions.model_fields
+        if not name.startswith("model") and flag(name) not in options
+    ] == []
     schema = AuditResult.model_json_schema()
     fields = {name for record in [schema, *schema["$defs"].values()] for name in record["properties"]}
     assert [name for name in fields if f"`{name}`" not in result] == []

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge.config import AuditOptions, parse_options
-from leakgauge.errors import Problems
+from leakgauge.errors import InputError, Problems
 
 
 def parse(**given):
@@ -63,3 +63,9 @@ def test_a_gate_is_overall_or_by_section():
         == parse(fail_on=both)[0].fail_on
         == both
     )
+
+
+def test_a_model_that_is_listed_twice_is_refused(tmp_path):
+    (tmp_path / "service.yaml").write_text("models:\n  a: {watch: one}\n  a: {watch: two}\n")
+    with pytest.raises(InputError, match="'a' is given twice"):
+        parse(config=tmp_path / "service.yaml")

@@ -51,7 +51,7 @@ def _shared_end(one: tuple[str, ...], other: tuple[str, ...]) -> int:
 
 def _entries(path: Path) -> Iterator[tuple[str, str]]:
     text = read_text(path)
-    lines = [line for line in io.StringIO(text) if not line.startswith(("# ", "sep="))]
+    lines = [line for line in io.StringIO(text) if not line.startswith(("# ", "// ", "sep="))]
     try:
         rows = _json_rows("".join(lines)) if "".join(lines).lstrip()[:1] in ("{", "[") else _table_rows(lines)
         for row in rows:

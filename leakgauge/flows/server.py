@@ -63,11 +63,11 @@ def serve(
     secret = password()
     own: dict[Any, Any] = {
         settings.PREFECT_API_URL: f"{origin(host, port)}/api",
+        settings.PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT: False,
         settings.PREFECT_UI_API_URL: "/api",
         settings.PREFECT_SERVER_API_AUTH_STRING: secret,
         # By default, any page in the user's browser could call the API, and so start code.
         settings.PREFECT_SERVER_CORS_ALLOWED_ORIGINS: url or origin(host, port),
-        settings.PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL: 0.2,
     }
     with settings.temporary_settings(own):
         if role == "reports":
