@@ -69,6 +69,15 @@ def _not_code(value: str) -> str:
     return value
 
 
+def _form(pattern: str, hint: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"give {hint}, with no password or key in it")
+        return value
+
+    return AfterValidator(check)
+
+
 def _limits(value: Any) -> Any:
     if not isinstance(value, str | list):
         return value
@@ -84,6 +93,8 @@ Text = Annotated[str, BeforeValidator(_text)]
 Named = Annotated[Text, AfterValidator(_checked)]
 Names = Annotated[str | list[str], BeforeValidator(_text), AfterValidator(_checked)]
 Address = Annotated[Text, AfterValidator(normalise)]
+Url = Annotated[str, _form(r"https?://[^@?#\s]+", "an address that starts with http:// or https://")]
+Scheduler = Annotated[str, _form(r"[^@\s]+:\d+", "an address such as tcp://10.0.0.1:8786")]
 Limits = Annotated[
     dict[Literal["overall", "inversion", "membership"], Literal["high", "medium"]], BeforeValidator(_limits)
 ]
@@ -188,12 +199,11 @@ class AuditOptions(CommonOptions):
     base: Named | None = option(
         None, "Membership", "MODEL", "The model before fine-tuning. An adapter names its own."
     )
-    endpoint: str | None = option(
+    endpoint: Url | None = option(
         None,
         "Membership",
         "URL",
         "An OpenAI-compatible server that has MODEL. Its key is in $OPENAI_API_KEY.",
-        pattern=r"^https?://[^@?#\s]+$",
     )
     concurrency: int = option(4, "Membership", "N", "Requests to the endpoint at one time.", ge=1, le=256)
     reply_hours: float = option(12, "Membership", "X", "How long an endpoint's replies are reused.", ge=0)
@@ -283,9 +293,7 @@ class AuditOptions(CommonOptions):
     baseline: Address | None = option(
         None, "Gate", "RESULT", "Exit 1 where a measure is worse than in this audit, beyond the intervals."
     )
-    dask: str | None = option(
-        None, "Run", "ADDRESS", "A Dask scheduler whose workers share the store.", pattern=r"^[^@\s]+:\d+$"
-    )
+    dask: Scheduler | None = option(None, "Run", "ADDRESS", "A Dask scheduler whose workers share the store.")
 
 
 class ServeOptions(AuditOptions):
@@ -300,13 +308,7 @@ class ServeOptions(AuditOptions):
     port: int | None = option(
         None, "Service", "N", "For the UI and reports. 4200, or 4201 beside another server.", ge=1, le=65535
     )
-    url: str | None = option(
-        None,
-        "Service",
-        "URL",
-        "The address at which browsers reach that port.",
-        pattern=r"^https?://[^@?#\s]+$",
-    )
+    url: Url | None = option(None, "Service", "URL", "The address at which browsers reach that port.")
     at_once: int = option(2, "Service", "N", "Runs that may go on at the same time.", ge=1)
     prefix: str = option(
         "",

@@ -48,7 +48,7 @@ def test_yaml_paths_are_relative_to_the_file_and_flags_win(tmp_path):
     assert options.labels == ["no", "007"]
 
 
-@pytest.mark.parametrize("name", ["store", "model", "data", "dask", "baseline", "labels"])
+@pytest.mark.parametrize("name", ["store", "model", "data", "dask", "endpoint", "baseline", "labels"])
 @pytest.mark.parametrize("value", ["s3://key:hunter2@bucket/x", "https://host/x?X-Amz-Signature=hunter2"])
 def test_a_password_in_an_address_is_refused_and_not_repeated(name, value):
     (problem,) = parse(**{name: value})[1]

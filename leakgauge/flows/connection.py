@@ -58,10 +58,10 @@ class Server:
         if self.process and self.process.stdin:
             self.process.stdin.close()
             with suppress(subprocess.TimeoutExpired):  # one that is still starting ends by itself
-                self.process.wait(20 if _listens(self.api) else 0)
+                self.process.wait(20 if listens(self.api) else 0)
 
 
-def _listens(url: str) -> bool:
+def listens(url: str) -> bool:
     with suppress(OSError), socket.create_connection((httpx.URL(url).host, httpx.URL(url).port), 1):
         return True
     return False

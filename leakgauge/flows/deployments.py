@@ -88,7 +88,7 @@ def nightly() -> State[None]:
             get_run_logger().error("%s called exit(%s).", name, error.code)
             return False
 
-    models = configured_service().models
+    models = {name: model for name, model in configured_service().models.items() if model.is_scheduled}
     jobs = [functools.partial(audit, name) for name in models]
     shared = all(model.options.dask for model in models.values())
     passed = side_by_side(jobs) if shared else [job() for job in jobs]

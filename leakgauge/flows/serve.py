@@ -24,7 +24,7 @@ from leakgauge.addresses import without_secrets
 from leakgauge.config import ServeOptions
 from leakgauge.errors import InputError, Problems, Unreachable, first_line
 from leakgauge.flows import deployments
-from leakgauge.flows.connection import Server, advertised, origin, start_server
+from leakgauge.flows.connection import Server, advertised, listens, origin, start_server
 from leakgauge.flows.server import is_loopback, password
 from leakgauge.flows.watcher import ON_CHECKPOINT, Watcher, runs_of
 from leakgauge.progress import console
@@ -53,6 +53,9 @@ def run_service(given: dict[str, Any]) -> None:
     check_places(service, problems)
     if problems.found or not schedule:
         raise problems.error()
+    own = {f"http://{host}:{options.port or 4200}/api" for host in (options.host, "localhost")}
+    if joined and joined.rstrip("/") in own and not listens(joined):
+        joined = None  # it names the server that we are about to start
     port = options.port or (4201 if joined else 4200)
     url = (options.url or origin(options.host, port)).rstrip("/")
     api = joined or f"{origin(options.host, port)}/api"
@@ -72,9 +75,11 @@ def run_service(given: dict[str, Any]) -> None:
         server = start_server(options.host, port, role=role, store=service.store.address, url=url)
         stack.callback(server.stop)
         server.wait()
-        own: dict[Any, Any] = {settings.PREFECT_API_URL: api}
+        using: dict[Any, Any] = {settings.PREFECT_API_URL: api}
         stack.enter_context(
-            settings.temporary_settings(own if joined else own | {settings.PREFECT_API_AUTH_STRING: secret})
+            settings.temporary_settings(
+                using if joined else using | {settings.PREFECT_API_AUTH_STRING: secret}
+            )
         )
         with get_client(sync_client=True) as client:
             if fault := client.api_healthcheck():
@@ -135,9 +140,9 @@ async def _serve(service: Service, schedule: CronSchedule, server: Server, ui: s
         signal.signal(number, lambda *_: stopping.set())
     threading.Thread(target=contextvars.copy_context().run, args=[watch], daemon=True).start()
     for model in service.models.values():
+        when = "nightly only" if model.is_scheduled else "on demand only, with no --watch or MODEL"
         console.print(
-            f"{model.name}: " + (f"watching {model.watch.address}" if model.watch else "nightly only"),
-            soft_wrap=True,
+            f"{model.name}: {f'watching {model.watch.address}' if model.watch else when}", soft_wrap=True
         )
     console.print(f"Nightly audits run at '{schedule.cron}' ({schedule.timezone}). Ctrl-C stops the service.")
     console.print(f"Ready: {ui}", style="bold", soft_wrap=True)

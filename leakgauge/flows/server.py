@@ -78,10 +78,16 @@ def serve(
             app = create_app(ephemeral=role == "temporary", final=True)
         if store:
             app.router.routes.insert(0, report_route(store, secret))
-        if not secret:  # a page cannot reach us by pointing its own name at loopback
-            hosts = ["localhost", host, f"[{host}]", urlsplit(url).hostname or host]
-            app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts)
-        config = uvicorn.Config(app, host=host, port=port, log_level="error", timeout_graceful_shutdown=3)
+        # A page must not reach us by pointing its own name at loopback. The check wraps the app and is no
+        # part of it, because automations call the app directly, under a host name of their own.
+        hosts = ["*"] if secret else ["localhost", host, f"[{host}]", urlsplit(url).hostname or host]
+        config = uvicorn.Config(
+            TrustedHostMiddleware(app, hosts),
+            host=host,
+            port=port,
+            log_level="error",
+            timeout_graceful_shutdown=3,
+        )
         asyncio.run(_run(uvicorn.Server(config)))
 
 

@@ -61,7 +61,8 @@ class Folder:
 
     def entries(self, folder: str = "") -> list[Entry]:
         paths = (Path(parent, name) for parent, _, names in os.walk(self.root / folder) for name in names)
-        return sorted(filter(None, (self.stat(path.relative_to(self.root).as_posix()) for path in paths)))
+        files = (path.relative_to(self.root).as_posix() for path in paths if path.is_file())
+        return sorted(filter(None, map(self.stat, files)))
 
     def read(self, name: str) -> bytes | None:
         try:

@@ -29,6 +29,11 @@ class Model:
     options: AuditOptions
     watch: Place | None
 
+    @property
+    def is_scheduled(self) -> bool:
+        """Without a source, a service only shows the history and audits on demand."""
+        return bool(self.watch or self.options.model or self.options.train)
+
     def job(self, sha256: str) -> str:
         """Stands for one checkpoint's content under this configuration, with the files that it names."""
         options = self.options.model_dump(mode="json", exclude=DELIVERY | PRESENTATION, exclude_defaults=True)
@@ -79,12 +84,9 @@ def plan_service(given: dict[str, Any], problems: Problems) -> Service:
         for key in SERVICE_WIDE & own.keys():
             found.add(f"{key!r} cannot be set for one model.")
         merged = parse_options(ServeOptions, shared | own | {"name": name}, found)
-        if (
-            not found.found
-            and not problems.found
-            and bool(merged.watch) + bool(merged.model) + merged.train != 1
-        ):
-            found.add("Give --watch, the place where checkpoints land, or else a MODEL to audit nightly.")
+        sources = bool(merged.watch) + bool(merged.model) + merged.train
+        if sources > 1 or (options.models and not sources and not found.found):
+            found.add("Give either --watch, the place where checkpoints land, or a MODEL to audit nightly.")
         audit = AuditOptions.model_construct(
             **{key: getattr(merged, key) for key in AuditOptions.model_fields}
         )

@@ -1,8 +1,11 @@
 """`leakgauge serve` and prefect.yaml, end to end: a real server, bucket, runner, worker and browser."""
 
 import os
+import re
 import shutil
 import signal
+import socket
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +18,7 @@ from typer.testing import CliRunner
 from leakgauge.cli import app
 from leakgauge.store import open_place
 from leakgauge.store.history import past_audits
+from leakgauge.tasks.announcing import WORSE_EVENT
 
 from servers import BIN, Api, Command, answers, free_port, leakgauge_command, until
 
@@ -97,6 +101,26 @@ def test_a_web_page_cannot_reach_the_api(service):
     )
 
 
+def test_the_notification_in_the_docs_is_sent(service):
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.DOTALL)
+    with socket.create_server(("127.0.0.1", 0)) as hook:
+        script = f"""
+from prefect.blocks.notifications import CustomWebhookNotificationBlock as Hook
+from prefect.events import emit_event
+url = "http://127.0.0.1:{hook.getsockname()[1]}"
+Hook(name="x", url=url, params={{"said": "{{{{subject}}}}"}}).save("privacy")
+{snippet.replace("slack-webhook", "custom-webhook")}
+model = {{"prefect.resource.id": "m", "prefect.resource.name": "net"}}
+emit_event("{WORSE_EVENT}", model, payload={{"verdict": "high"}})
+"""
+        env = service.env | {"PREFECT_API_URL": service.api.url}
+        Command(service.folder / "notify.log", sys.executable, "-c", script, env=env).exits(0)
+        hook.settimeout(60)
+        with hook.accept()[0] as request:
+            assert b"said=net+is+now+high" in request.recv(4096)
+            request.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+
+
 def test_a_run_by_hand_appears_in_the_same_history(service, landed, quick):
     given = quick | {
         "store": f"{service.place.address}/store",
@@ -135,7 +159,8 @@ def test_a_stop_is_clean_and_the_audit_that_it_cut_short_goes_on_at_the_next_sta
         os.killpg(service.command.process.pid, 0)
 
     options = service.options | {"cron": "0 0 1 1 *"}
-    with leakgauge_command(service.folder / "again.log", "serve", options, env=service.env) as again:
+    env = service.env | {"PREFECT_API_URL": service.api.url}  # as a profile may have it
+    with leakgauge_command(service.folder / "again.log", "serve", options, env=env) as again:
         again.says("Ready")
         assert service.api.ended(run)["state_name"] == "Completed"
         assert len(service.api.runs("audit-checkpoint")) == 3  # with the broken one

@@ -11,6 +11,7 @@ import numpy as np
 from leakgauge.attacks.membership import corruptions
 from leakgauge.data.images import ImageSet, pick
 from leakgauge.digests import digest_of
+from leakgauge.errors import InputError
 from leakgauge.models.source import Source
 from leakgauge.models.vlm.endpoint import Endpoint
 from leakgauge.models.vlm.weights import Subject
@@ -39,6 +40,11 @@ def score_with_weights(
     own, before = run.load(Attacker, subject).score(
         list(pick(images, slice(None))), captions or None, Asked(*asked)
     )
+    numbers = [
+        values for side in (own, before) for name, values in side.items() if not name.startswith("text/")
+    ]
+    if not all(np.isfinite(values).all() for values in numbers):
+        raise InputError("The model gives NaN or infinite scores. Its training may have diverged.")
     return {"own": own, "before": before}
 
 
