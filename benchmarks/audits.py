@@ -16,22 +16,24 @@ import torch
 from leakgauge.result import AuditResult
 
 
+def measured(*arguments: object, **environment: str) -> tuple[float, float]:
+    """A command's seconds, and its peak memory in GB."""
+    command, started = [sys.executable, "-m", "leakgauge", *map(str, arguments)], time.perf_counter()
+    process = subprocess.Popen(command, env=os.environ | environment, stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, f"{command} failed"
+    return time.perf_counter() - started, usage.ru_maxrss / 2**20
+
+
 def run(name: str, out: Path, store: str, *arguments: object) -> None:
     folder = out / name.lower().replace(" ", "-")
-    command = [sys.executable, "-m", "leakgauge", *map(str, arguments), "--out", str(folder)]
-    started = time.perf_counter()
-    process = subprocess.Popen(
-        command, env=os.environ | {"LEAKGAUGE_STORE": str(out / store)}, stdout=sys.stderr
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    assert status == 0, f"{name} failed"
+    seconds, peak = measured(*arguments, "--out", folder, LEAKGAUGE_STORE=str(out / store))
     result = AuditResult.read(folder / "result.json")
     computed = [step for step in result.timings if step not in result.cached]
     steps = ", ".join(computed) if len(computed) < 3 else f"{len(computed)} of {len(result.timings)} steps"
     exposure = f"{result.inversion.exposure.value:.2f}" if result.inversion.exposure else "none"
-    peak = usage.ru_maxrss / 2**20
-    print(f"| {name} | {seconds:.0f} | {peak:.1f} | {steps} | {exposure} | {result.verdict} |", flush=True)
+    verdicts = ", ".join(section.verdict for section in result.sections().values())
+    print(f"| {name} | {seconds:.0f} | {peak:.1f} | {steps} | {exposure} | {verdicts} |", flush=True)
 
 
 def main(root: Path, out: Path) -> None:
@@ -45,7 +47,7 @@ def main(root: Path, out: Path) -> None:
         "--data",
         root / "cifar10",
     )
-    print("| Audit | Seconds | Peak GB | Computed | Exposure | Verdict |\n" + "|---" * 6 + "|")
+    print("| Audit | Seconds | Peak GB | Computed | Exposure | Verdicts |\n" + "|---" * 6 + "|")
     run("Demo", out, "demo-store", "demo")
     run("ResNet-20", out, "store", *resnet20)
     run("Unchanged", out, "store", *resnet20)

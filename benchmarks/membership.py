@@ -8,6 +8,7 @@ import csv
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import leakgauge  # isort: skip (it sets what torch reads on import)
 import httpx
 import numpy as np
 import torch
+from audits import measured
 from PIL import Image
 from planted import MODEL, PROMPT, OnDisk, plant
 
@@ -27,7 +29,7 @@ from leakgauge.models.source import locate
 from leakgauge.models.vlm import encoder
 from leakgauge.models.vlm.local import VLM
 from leakgauge.models.vlm.weights import VLMWeights, find_subject
-from leakgauge.reports.wording import SLICES, attack_tables
+from leakgauge.reports.tables import SLICES, by_slice
 from leakgauge.result import AuditResult
 from leakgauge.risk.membership.roc import auc
 from leakgauge.risk.membership.scoring import Sample, measure_attacks
@@ -119,12 +121,29 @@ class Bench:
             scores = np.array([patch_similarity(*pair) for pair in pairs])
             print(f"Corrupting {name} resizing: AUC {auc(scores, np.arange(32) >= 16):.2f}")
 
+    def timing(self) -> None:
+        """Default audits through the command line, from an empty store and with nothing encoded before."""
+        sets = ["--members", self.split / "members", "--non-members", self.split / "non-members"]
+        for count in 20, 60:
+            with tempfile.TemporaryDirectory() as folder:
+                words = [self.split / "epoch-3", *sets, "--captions", self.split / "captions.jsonl"]
+                words += [
+                    "--membership-images",
+                    count,
+                    "--store",
+                    folder,
+                    "--out",
+                    self.out / f"timing-{count}",
+                ]
+                seconds, peak = measured("audit", *words)
+            print(f"{2 * count} images: {seconds:.0f} s, {peak:.1f} GB", flush=True)
+
     def table(self) -> None:
         """Each cell is the AUC, and the TPR at 5% FPR."""
         sections = [AuditResult.read(self.out / name / "result.json").membership for name in MODELS]
         columns = []
         for section in sections:
-            whole, sliced = attack_tables(section)
+            whole, sliced = by_slice(section)
             found = {
                 f"{title}, {part}": cells[part]
                 for title, cells in sliced.items()
@@ -149,7 +168,9 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder with flickr/")
     parser.add_argument("out", type=Path)
     parser.add_argument(
-        "parts", nargs="*", default=[*MODELS, "table", "confounded", "endpoint", "false_alarms", "order"]
+        "parts",
+        nargs="*",
+        default=[*MODELS, "table", "confounded", "endpoint", "false_alarms", "order", "timing"],
     )
     options = parser.parse_args()
     encoder.SEEN = OnDisk(options.out / "encoded")

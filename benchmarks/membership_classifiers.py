@@ -13,7 +13,8 @@ from leakgauge.risk.membership.roc import Draws
 from leakgauge.store import open_store
 from leakgauge.tasks.inputs import plan_audit
 from leakgauge.tasks.membership.classifier import classifier_scores
-from leakgauge.tasks.membership.scoring import Scored, conclude
+from leakgauge.tasks.membership.scoring import conclude
+from leakgauge.tasks.membership.study import Scored
 from leakgauge.tasks.step import Run
 from leakgauge.tasks.training import accuracy
 

@@ -21,7 +21,8 @@ from leakgauge.tasks.inputs import Plan, check_fit, plan_audit
 from leakgauge.tasks.inversion import BATCH, reconstruct
 from leakgauge.tasks.judging import judge
 from leakgauge.tasks.membership.classifier import classifier_scores
-from leakgauge.tasks.membership.scoring import Scored, conclude
+from leakgauge.tasks.membership.scoring import conclude
+from leakgauge.tasks.membership.study import Scored
 from leakgauge.tasks.membership.vlm import vlm_scores
 from leakgauge.tasks.membership.vlm_inputs import VLMPlan, plan_vlm_audit, wants_vlm
 from leakgauge.tasks.publishing import Attachments, publish

@@ -9,14 +9,14 @@ from __future__ import annotations  # a Dask scheduler cannot unpickle State[Non
 import functools
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from prefect import flow, get_run_logger, tags
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed, State
 
-from leakgauge.addresses import is_bucket
 from leakgauge.errors import InputError, first_few, first_line
 from leakgauge.flows.watcher import AUDITED, ON_CHECKPOINT, REFUSED, Watcher
 from leakgauge.progress import console
@@ -142,23 +142,18 @@ def _audit(
 ) -> State[None]:
     from leakgauge.flows.audit import audit_in_flow
 
-    with ExitStack() as stack:
-        copy, address = None, checkpoint
-        if (
-            model.watch
-            and checkpoint
-            and (sha256 or not (is_bucket(checkpoint) or checkpoint.startswith("/")))
-        ):
-            address = f"{model.watch.address}/{checkpoint}"
-            copy = (
-                stack.enter_context(kept_copy(model.watch, checkpoint, sha256, service.store))
-                if sha256
-                else None
-            )
+    address = checkpoint
+    copying: AbstractContextManager[Path | None] = nullcontext()
+    if model.watch and checkpoint and (sha256 or not checkpoint.startswith(("/", "s3://"))):
+        address = f"{model.watch.address}/{checkpoint}"
+        if sha256:
+            copying = kept_copy(model.watch, checkpoint, sha256, service.store)
+    with copying as copy:
         try:
             result = audit_in_flow(model.for_run(flow_run.id, changes | {"model": address}), copy)
-        except InputError as error:
-            raise InputError(
-                *(p.replace(str(copy), str(address)) if copy else p for p in error.args)
-            ) from None
+        except InputError as error:  # the operator knows the checkpoint by its own address
+            problems = [
+                problem.replace(str(copy), str(address)) if copy else problem for problem in error.args
+            ]
+            raise InputError(*problems) from None
     return Completed(message=f"The verdict is {result.verdict}. See {result.options['out']}/report.html")

@@ -4,8 +4,8 @@ import difflib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from leakgauge.errors import InputError, first_line
 from leakgauge.models.checkpoints import Weights, without_prefixes
 from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 
+_NEIGHBOURS: dict[str, list[str]] = {}  # the folder that `_beside` put on the path, and its modules
 TORCHVISION = torchvision.models.list_models(torchvision.models)
 
 
@@ -101,22 +102,49 @@ def find_architecture(spec: str, allow_code: bool = True) -> Architecture:
     raise InputError(f"{spec} is not an architecture in torchvision or timm. {hint}")
 
 
+@contextmanager
+def _beside(file: Path) -> Iterator[None]:
+    """Lets a file import its neighbours. Those of the last one are forgotten first: in a nightly run, two
+    models may each bring a `layers.py`."""
+    for folder, names in _NEIGHBOURS.items():
+        with suppress(ValueError):
+            sys.path.remove(folder)
+        for name in names:
+            sys.modules.pop(name, None)
+    _NEIGHBOURS.clear()
+    folder, known, own = str(file.parent), set(sys.modules), list[str]()
+    sys.path.insert(0, folder)  # as under `python FILE.py`
+    _NEIGHBOURS[folder] = own
+    try:
+        yield
+    finally:
+        sys.path.append(sys.path.pop(sys.path.index(folder)))  # from here on, it must not hide a library
+        for name in sys.modules.keys() - known:
+            spec, top = (
+                getattr(sys.modules[name], "__spec__", None),
+                str(file.parent / name.partition(".")[0]),
+            )
+            places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
+            if name.startswith("leakgauge_arch_") or any(str(place).startswith(top) for place in places):
+                own.append(name)
+                cloudpickle.register_pickle_by_value(sys.modules[name])  # a Dask worker could not import it
+
+
 def _import_architecture(spec: str) -> Architecture:
     place, _, attribute = spec.rpartition(":")
     path = Path(place).expanduser().resolve() if place.endswith(".py") else None
     if path and not path.is_file():
         raise InputError(f"--arch: {place} does not exist.")
-    # The code finds its neighbours as it would under `python FILE.py` or `python -m MODULE`.
-    folders = [Path.cwd(), *([path.parent] if path else [])]
-    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    if str(Path.cwd()) not in sys.path:  # as under `python -m MODULE`
+        sys.path.append(str(Path.cwd()))
     try:
-        if path:
-            module = type(sys)(f"leakgauge_arch_{path.stem}")
-            module.__file__, sys.modules[module.__name__] = str(path), module
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))  # bytecode caches can be stale
-            cloudpickle.register_pickle_by_value(module)  # a Dask worker could not import it
-        else:
-            module = importlib.import_module(place)
+        with _beside(path) if path else nullcontext():
+            if path:
+                module = type(sys)(f"leakgauge_arch_{digest_of(str(path))[:8]}")
+                module.__file__, sys.modules[module.__name__] = str(path), module
+                exec(compile(path.read_bytes(), path, "exec"), vars(module))  # bytecode caches can be stale
+            else:
+                module = importlib.import_module(place)
         builder = getattr(module, attribute)
     except Exception as error:  # the user's code can raise anything
         raise InputError(f"--arch {spec} could not be imported: {first_line(error)}") from error

@@ -1,4 +1,4 @@
-"""Views for other programs: Markdown, tables for the Prefect UI, CSV and JUnit XML."""
+"""Views for other programs: Markdown, CSV and JUnit XML."""
 
 import csv
 import io
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from xml.etree import ElementTree
 
 from leakgauge.reports import wording
-from leakgauge.reports.wording import percent
+from leakgauge.reports.tables import measure_rows
 from leakgauge.result import AuditResult, Check
 
 
@@ -24,7 +24,7 @@ def render_summary(result: AuditResult) -> str:
         "",
         "| Measure | Value | 95% interval | Floor | Ceiling |",
         "|---|--:|--:|--:|--:|",
-        *(f"| {' | '.join(map(plain, row))} |" for row in wording.measure_rows(result)),
+        *(f"| {' | '.join(map(plain, row))} |" for row in measure_rows(result)),
         "",
     ]
     for check in result.gate.checks if result.gate else []:
@@ -35,35 +35,6 @@ def render_summary(result: AuditResult) -> str:
         lines += [f"Not tested: {plain('; '.join(left_out))}.", ""]
     lines += [f"An audit gives a lower bound on risk. Audit `{result.id}` of `{result.target.sha256}`.", ""]
     return "\n".join(lines)
-
-
-def class_table(result: AuditResult) -> list[dict[str, object]]:
-    return [
-        {
-            "output": entry.index,
-            "class": entry.name or "",
-            "detected": "yes" if entry.leak_detected else "no",
-            **{
-                name: percent(measure.value if measure else None)
-                for name, measure in [("exposure", entry.exposure), ("WCAL", entry.wcal), *entry.losses]
-                if name != "stealing_alone"
-            },
-        }
-        for entry in (result.inversion.worst_first() if result.inversion else [])
-    ]
-
-
-def attack_table(result: AuditResult) -> list[dict[str, object]]:
-    attacks = result.membership.attacks if result.membership else {}
-    return [
-        {
-            "attack": name,
-            "detected": "yes" if attack.leak_detected else "no",
-            "AUC": wording.with_interval(attack.auc),
-            "TPR at 5% FPR": wording.with_interval(attack.tpr_at_5_fpr),
-        }
-        for name, attack in attacks.items()
-    ]
 
 
 def render_csv(rows: Iterable[Iterable[object]]) -> bytes:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from leakgauge.comparison import as_earlier
 from leakgauge.config import DELIVERY, FILE_OR_NAME, PATH_OPTIONS, AuditOptions, flag
-from leakgauge.reports import plots, wording
+from leakgauge.reports import plots, tables, wording
 from leakgauge.result import AuditResult
 
 IMAGE_NAME = re.compile(r"(reconstructions|private_images)/\d+/\d+\.png")
@@ -40,6 +40,7 @@ def render_report(result: AuditResult, folder: Path, redact: bool = False, marki
         result=result,
         classes=result.inversion.worst_first() if result.inversion else [],
         plots=plots,
+        tables=tables,
         trend=trend,
         trend_ends={
             name: max([1, *(past.measures[name].high for past in trend if name in past.measures)])

@@ -8,6 +8,7 @@ from rich.table import Column, Table
 
 from leakgauge import comparison
 from leakgauge.reports import wording
+from leakgauge.reports.tables import measure_rows
 from leakgauge.reports.wording import VERDICTS, percent, printable, with_interval
 from leakgauge.result import AuditResult
 
@@ -25,7 +26,7 @@ def _console() -> Console:
 def print_summary(result: AuditResult) -> None:
     console, headings = _console(), ("Value", "95% interval", "Floor", "Ceiling")
     table = Table("Measure", *(Column(heading, justify="right") for heading in headings), box=box.SIMPLE)
-    for row in wording.measure_rows(result):
+    for row in measure_rows(result):
         table.add_row(*row, style=None if row[2] else "dim")
     console.print(table if table.rows else "")
     console.print(

@@ -1,7 +1,7 @@
 """The words that the views share."""
 
 from leakgauge.comparison import Change
-from leakgauge.result import AuditResult, Measure, Membership, MembershipAttack
+from leakgauge.result import AuditResult, Measure
 
 VERDICTS = {"high": "High risk", "medium": "Medium risk", "low": "Low risk", "inconclusive": "Inconclusive"}
 
@@ -60,20 +60,6 @@ _FORGET = [
 ]
 PROTECTION = {"inversion": _PROTECT, "membership": _FORGET}
 ANSWERS = {True: "yes", False: "no", None: "cannot say"}
-SLICES = {
-    "img": "Image",
-    "inst": "Instruction",
-    "desp": "Description",
-    "inst+desp": "Instruction and description",
-}
-SLICED = {
-    "perplexity": "Perplexity",
-    "min_k": "Min-20%",
-    "mod_renyi": "ModRényi",
-    "max_prob_gap": "Max_Prob_Gap",
-    "aug_kl": "Aug_KL",
-    "max_renyi": "MaxRényi",
-}
 
 
 def percent(value: float | None) -> str:
@@ -102,34 +88,6 @@ def subject(result: AuditResult, redact: bool = False) -> str:
     if redact or result.options.get("redact"):
         return result.options.get("name") or "Redacted model"
     return result.name if result.name == result.target.name else f"{result.name}: {result.target.name}"
-
-
-def measure_rows(result: AuditResult) -> list[tuple[str, ...]]:
-    """Title, value, interval, floor and ceiling."""
-    measures: list[tuple[str, Measure | None]] = []
-    if inversion := result.inversion:
-        measures += [
-            ("Exposure", inversion.exposure),
-            ("WCAL" + " (partial)" * inversion.wcal_is_partial, inversion.wcal),
-        ]
-        measures += [(LOSSES[name][0], measure) for name, measure in inversion.losses]
-    if (membership := result.membership) and membership.blind:
-        measures += [
-            (title(f"membership.{name}"), getattr(membership, name)) for name in ("auc", "tpr_at_5_fpr")
-        ]
-        measures += [("Blind baseline's AUC", membership.blind.auc)]
-    return [
-        (
-            name,
-            percent(m.value),
-            f"{percent(m.low)} to {percent(m.high)}",
-            percent(m.floor),
-            percent(m.ceiling),
-        )
-        if m
-        else (name, "not tested", "", "", "")
-        for name, m in measures
-    ]
 
 
 def since_last_audit(result: AuditResult) -> str:
@@ -177,21 +135,3 @@ def next_steps(result: AuditResult) -> list[str]:
         )
         steps += section.advice
     return steps
-
-
-def rates_measured(membership: Membership) -> list[tuple[str, str]]:
-    names = ("tpr_at_5_fpr", "tpr_at_1_fpr", "tpr_at_01_fpr")
-    return [(name, title(f"membership.{name}")) for name in names if getattr(membership.blind, name, None)]
-
-
-def attack_tables(
-    membership: Membership,
-) -> tuple[list[tuple[str, MembershipAttack]], dict[str, dict[str, MembershipAttack]]]:
-    """The attacks that read no slice, and the best setting of the others on each slice."""
-    sliced: dict[str, dict[str, MembershipAttack]] = {}
-    for prefix, name in SLICED.items():
-        for attack, figures in sorted(membership.attacks.items(), key=lambda item: item[1].auc.value):
-            if attack.startswith(prefix):
-                sliced.setdefault(name, {})[attack.partition("/")[2]] = figures
-    whole = [item for item in membership.attacks.items() if "/" not in item[0] or item[0] == membership.best]
-    return whole, sliced

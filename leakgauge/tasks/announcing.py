@@ -16,7 +16,8 @@ from leakgauge.digests import digest_of
 from leakgauge.errors import first_line
 from leakgauge.progress import console
 from leakgauge.reports import wording
-from leakgauge.reports.exports import attack_table, class_table, plain, render_summary
+from leakgauge.reports.exports import plain, render_summary
+from leakgauge.reports.tables import attack_table, class_table
 from leakgauge.result import AuditResult
 from leakgauge.store.base import Place
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
 from leakgauge.addresses import is_bucket
-from leakgauge.config import FILE_OR_NAME, PATH_OPTIONS, AuditOptions, CommonOptions
+from leakgauge.config import FILE_OR_NAME, PATH_OPTIONS, AuditOptions
+from leakgauge.config.reading import Options
 from leakgauge.errors import Problems
 from leakgauge.models.device import choose_device
 from leakgauge.models.source import Source
@@ -16,7 +16,6 @@ from leakgauge.store import open_place
 from leakgauge.store.history import read_result
 from leakgauge.store.local import local_path
 
-Options = TypeVar("Options", bound=CommonOptions)
 INPUTS = (PATH_OPTIONS | FILE_OR_NAME) - {"store", "out", "watch", "baseline"}
 
 

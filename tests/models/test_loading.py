@@ -74,7 +74,7 @@ def test_code_in_a_checkpoint_never_runs(dump, tmp_path):
 
 def test_a_checkpoint_cannot_name_code_to_import(trained, tmp_path):
     (tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    card = Card(f"{tmp_path}/trap.py:build", list("abcdef"), Preprocessing((32, 32)), "")
+    card = Card(f"{tmp_path}/trap.py:build", list("abcdef"), Preprocessing((32, 32)), "", {})
     (tmp_path / "trap.safetensors").write_bytes(serialise(trained.state_dict(), card))
     with pytest.raises(InputError, match="not an architecture"):
         load(tmp_path / "trap.safetensors", arch=None)
@@ -106,3 +106,13 @@ def test_a_published_checkpoint_reaches_its_accuracy(real_data):
     target = load(folder / "cifar10_resnet20.th", f"{folder}/cifar_resnet.py:resnet20")
     predicted = target.predict(images, torch.device("cpu")).argmax(1)
     assert (predicted == torch.tensor(images.labels)).float().mean() > 0.75
+
+
+def test_two_architecture_files_each_get_their_own_neighbours(tmp_path):
+    for width in 3, 5:
+        (package := tmp_path / str(width) / "models").mkdir(parents=True)
+        (package / "layers.py").write_text(f"WIDTH = {width}")
+        code = "import torch\nfrom models.layers import WIDTH\nbuild = lambda: torch.nn.Linear(WIDTH, 2)"
+        (package.parent / "net.py").write_text(code)
+    found = [find_architecture(f"{tmp_path}/{width}/net.py:build") for width in (3, 5, 3)]
+    assert [arch.build(2, (8, 8)).in_features for arch in found] == [3, 5, 3]

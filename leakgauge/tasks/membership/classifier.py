@@ -179,7 +179,7 @@ def classifier_scores(
         theirs = np.stack([scored(as_target(job, made)[0], (), False)["confidence"] for job, made in trained])
         hashes = [file.sha256 for batch in batches for file in batch.files]
         inside = np.stack([np.isin(hashes, [file.sha256 for file in job.images.files]) for job in references])
-        known = len(study.members) + len(study.non_members)
+        known = study.known
         if "lira" in study.families:  # no reference model has seen a query, so only RMIA can score one
             scores["lira"] = attacks.lira(own[:known], theirs[:, :known], inside[:, :known])
         if "rmia" in study.families:

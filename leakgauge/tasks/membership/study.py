@@ -4,14 +4,19 @@ import difflib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from leakgauge.attacks.membership import FAMILIES, Kind
 from leakgauge.config import AuditOptions
 from leakgauge.data.images import ImageFile, ImageSet
 from leakgauge.data.labels import read_names
 from leakgauge.errors import InputError, Problems
+from leakgauge.risk.detection import Floats
 from leakgauge.risk.verdict import Doubt
 
 MIN_IMAGES = 5  # in each set, to run the attacks at all
+Notes = NDArray[np.object_]  # for each image, why it was left out, or an empty text
 KINDS = {"classifier": "a classifier", "weights": "a vision-language model", "endpoint": "an endpoint"}
 
 
@@ -26,12 +31,25 @@ class Study:
     captions: list[list[str]] | None = None  # may stop short of the queries
     doubts: list[Doubt] = field(default_factory=list)
 
+    @property
+    def known(self) -> int:
+        return len(self.members) + len(self.non_members)
+
     def batches(self, size: int) -> list[ImageSet]:
         return [
             batch
             for images in (self.members, self.non_members, self.queries)
             for batch in images.batches(size)
         ]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows are the study's images. A score may stop short of the queries."""
+
+    own: dict[str, Floats]
+    before: dict[str, Floats]
+    unanswered: dict[str, list[int]]
 
 
 def names_under(root: Path, images: ImageSet) -> list[str]:

@@ -1,108 +1,30 @@
 """Every option, defined once. Flags, YAML and Python all fill these models."""
 
-import difflib
-import math
 import os
-import re
-from collections import Counter
-from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal
 
-import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from leakgauge.addresses import cache_folder, normalise, without_secrets
-from leakgauge.errors import InputError, Problems
-
-
-def _split(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.split(",")
-    return [value] if isinstance(value, int | float) else value
-
-
-def _size(value: Any) -> Any:
-    sides = re.split("[x×,]", value.lower()) if isinstance(value, str) else _split(value)
-    return sides * 2 if isinstance(sides, list) and len(sides) == 1 else sides
-
-
-def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
-    if len(values) not in (1, 3):
-        raise ValueError("give three values (R,G,B), or one")
-    if max(values) > 1:
-        raise ValueError(f"pixels run from 0 to 1 here, so try {','.join(f'{v / 255:.4g}' for v in values)}")
-    return values
-
-
-def _weights(values: tuple[float, ...]) -> tuple[float, ...]:
-    if len(values) != 4 or not any(values):
-        raise ValueError("give four weights that sum to 1: quality, feature, label, stealing")
-    if not math.isclose(total := sum(values), 1, abs_tol=1e-3):
-        raise ValueError(f"they sum to {total:g}, not 1; try {','.join(f'{v / total:.4g}' for v in values)}")
-    return values
-
-
-def _bands(values: tuple[float, ...]) -> tuple[float, ...]:
-    if len(values) != 2 or not 0 < values[0] <= values[1] < 1:
-        raise ValueError("give two rising fractions between 0 and 1, such as 0.4,0.55")
-    return values
-
-
-def _membership_bands(values: tuple[float, ...]) -> tuple[float, ...]:
-    if len(values) != 3 or max(values) >= 1:
-        raise ValueError("give three fractions, such as 0.25,0.55,0.65")
-    return values
-
-
-def _text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _checked(value: Any) -> Any:
-    """A name, a path or a bucket's address, but no other URL: one could hold a password."""
-    return normalise(value) if isinstance(value, str) and re.match(r"\w+://", value) else value
-
-
-def _not_code(value: str) -> str:
-    if "://" in value:
-        raise ValueError("code never comes from a bucket or a URL. Give a local file")
-    return value
-
-
-def _form(pattern: str, hint: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"give {hint}, with no password or key in it")
-        return value
-
-    return AfterValidator(check)
-
-
-def _limits(value: Any) -> Any:
-    if not isinstance(value, str | list):
-        return value
-    pairs = (str(part).lower().rpartition("=") for part in _split(value))
-    return {section.strip() or "overall": level.strip() for section, _, level in pairs}
+from leakgauge.addresses import cache_folder, normalise
+from leakgauge.config.values import (
+    Address,
+    Bands,
+    Deviation,
+    Limits,
+    LocalCode,
+    Mean,
+    MembershipBands,
+    Named,
+    Names,
+    Scheduler,
+    Size,
+    Url,
+    Weights,
+)
 
 
 def default_store() -> str:
     return normalise(os.environ.get("LEAKGAUGE_STORE") or str(cache_folder()))
-
-
-Text = Annotated[str, BeforeValidator(_text)]
-Named = Annotated[Text, AfterValidator(_checked)]
-Names = Annotated[str | list[str], BeforeValidator(_text), AfterValidator(_checked)]
-Address = Annotated[Text, AfterValidator(normalise)]
-Url = Annotated[str, _form(r"https?://[^@?#\s]+", "an address that starts with http:// or https://")]
-Scheduler = Annotated[str, _form(r"[^@\s]+:\d+", "an address such as tcp://10.0.0.1:8786")]
-Limits = Annotated[
-    dict[Literal["overall", "inversion", "membership"], Literal["high", "medium"]], BeforeValidator(_limits)
-]
-Side = Annotated[int, Field(ge=8, le=2048)]
-Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
-Shares = Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(_split)]
-Deviations = Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_split)]
-Bands = Annotated[Shares, AfterValidator(_bands)]
 
 
 def option(default: Any, group: str, metavar: str, text: str, **limits: Any) -> Any:
@@ -114,7 +36,7 @@ class CommonOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    arch: Annotated[Text, AfterValidator(_not_code)] | None = option(
+    arch: LocalCode | None = option(
         None, "Target", "NAME", "A torchvision or timm name, FILE.py:CALLABLE or MODULE:CALLABLE."
     )
     data: Address | None = option(
@@ -123,12 +45,10 @@ class CommonOptions(BaseModel):
     size: Size | None = option(
         None, "Target", "N", "Input size in pixels, as N or HEIGHTxWIDTH. From the model or the data."
     )
-    mean: Annotated[Shares, AfterValidator(_per_channel)] | None = option(
+    mean: Mean | None = option(
         None, "Target", "R,G,B", "Input mean, from 0 to 1. The model's, or ImageNet's."
     )
-    std: Annotated[Deviations, AfterValidator(_per_channel)] | None = option(
-        None, "Target", "R,G,B", "Input deviation. The model's, or ImageNet's."
-    )
+    std: Deviation | None = option(None, "Target", "R,G,B", "Input deviation. The model's, or ImageNet's.")
 
     epochs: int = option(20, "Training", "N", "Passes over the training images.", ge=1)
     pretrained: bool = option(False, "Training", "", "Start from ImageNet weights.")
@@ -266,12 +186,12 @@ class AuditOptions(CommonOptions):
         50, "Judges", "N", "Steps from the evaluation model to the proxy.", ge=1, le=10_000
     )
 
-    weights: Annotated[Shares, AfterValidator(_weights)] = option(
+    weights: Weights = option(
         (0.25, 0.25, 0.25, 0.25), "Verdict", "Q,F,L,S", "WCAL weights: quality, feature, label, stealing."
     )
     paper_bands: Bands = option((0.55, 0.65), "Verdict", "LOW,HIGH", "Where WCAL's paper band changes.")
     exposure_bands: Bands = option((0.4, 0.55), "Verdict", "LOW,HIGH", "Where exposure changes the verdict.")
-    membership_bands: Annotated[Shares, AfterValidator(_membership_bands)] = option(
+    membership_bands: MembershipBands = option(
         (0.25, 0.55, 0.65),
         "Verdict",
         "TPR,AUC,AUC",
@@ -322,7 +242,6 @@ class ServeOptions(AuditOptions):
     )
 
 
-Options = TypeVar("Options", bound=CommonOptions)
 PATH_OPTIONS = {"data", "store", "out", "watch", "members", "non_members", "captions", "query"}
 # These say where an audit runs and what is done with it, and change no figure.
 DELIVERY = {"store", "out", "dask", "name", "fail_on", "baseline"}
@@ -340,66 +259,3 @@ FILE_OR_NAME |= {
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def parse_options(kind: type[Options], given: dict[str, Any], problems: Problems) -> Options:
-    """Options from `given`, over those in its `config` file.
-
-    A bad value joins `problems` and gives way to the default, so that the other checks can still run.
-    """
-    values = {name: value for name, value in given.items() if value is not None}
-    if config := values.pop("config", None):
-        values = read_yaml(Path(config).expanduser()) | values
-    try:
-        return kind.model_validate(values)
-    except ValidationError as invalid:
-        faults = {str(error["loc"][0]): error for error in invalid.errors()}
-    for name, error in faults.items():
-        if error["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(name, kind.model_fields, n=1)
-            problems.add(f"There is no option {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
-        else:
-            cause = error["msg"].removeprefix("Value error, ")
-            problems.add(f"{flag(name)} {without_secrets(values[name])}: {cause}.")
-    return kind.model_validate({name: value for name, value in values.items() if name not in faults})
-
-
-class _Loader(yaml.BaseLoader):
-    """Every value stays text, as on the command line: a class called `no` or `007` is not a number."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """YAML would keep only the last of two equal keys, and so drop a model or a setting unseen."""
-        keys = Counter(str(key.value) for key, _ in node.value)
-        if repeated := [key for key, count in keys.items() if count > 1]:
-            raise yaml.YAMLError(f"{repeated[0]!r} is given twice.")
-        return super().construct_mapping(node, deep)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    """Keys are the flags' names. Paths are relative to the file."""
-    try:
-        content = yaml.load(path.read_bytes(), _Loader) or {}
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"{path} cannot be read as YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold lines such as `per_class: 10`.")
-    return _all_beside(path.parent, content)
-
-
-def _all_beside(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
-    values = {
-        key.replace("-", "_"): value for key, value in content.items() if value not in ("", "~", "null")
-    }
-    return {name: _beside(folder, name, value) for name, value in values.items()}
-
-
-def _beside(folder: Path, name: str, value: Any) -> Any:
-    if name == "models" and isinstance(value, dict):
-        return {
-            model: _all_beside(folder, own) if isinstance(own, dict) else own for model, own in value.items()
-        }
-    if not isinstance(value, str) or "://" in value or value.startswith("~"):
-        return value
-    file = value.rpartition(":")[0] if name == "arch" else value
-    is_file = name in FILE_OR_NAME and file and os.path.exists(folder / file)  # noqa: PTH110 (any length)
-    return str(folder.absolute() / value) if name in PATH_OPTIONS or is_file else value

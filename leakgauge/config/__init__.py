@@ -1,0 +1,25 @@
+"""Options: what they are, and how they are read."""
+
+from leakgauge.config.options import (
+    DELIVERY,
+    FILE_OR_NAME,
+    PATH_OPTIONS,
+    AuditOptions,
+    CommonOptions,
+    ServeOptions,
+    TrainOptions,
+    flag,
+)
+from leakgauge.config.reading import parse_options
+
+__all__ = [
+    "DELIVERY",
+    "FILE_OR_NAME",
+    "PATH_OPTIONS",
+    "AuditOptions",
+    "CommonOptions",
+    "ServeOptions",
+    "TrainOptions",
+    "flag",
+    "parse_options",
+]

@@ -1,0 +1,79 @@
+"""Fills the options from what was given and from a YAML file, and names every mistake."""
+
+import difflib
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from leakgauge.addresses import without_secrets
+from leakgauge.config.options import FILE_OR_NAME, PATH_OPTIONS, CommonOptions, flag
+from leakgauge.errors import InputError, Problems
+
+Options = TypeVar("Options", bound=CommonOptions)
+
+
+def parse_options(kind: type[Options], given: dict[str, Any], problems: Problems) -> Options:
+    """Options from `given`, over those in its `config` file.
+
+    A bad value joins `problems` and gives way to the default, so that the other checks can still run.
+    """
+    values = {name: value for name, value in given.items() if value is not None}
+    if config := values.pop("config", None):
+        values = read_yaml(Path(config).expanduser()) | values
+    try:
+        return kind.model_validate(values)
+    except ValidationError as invalid:
+        faults = {str(error["loc"][0]): error for error in invalid.errors()}
+    for name, error in faults.items():
+        if error["type"] == "extra_forbidden":
+            near = difflib.get_close_matches(name, kind.model_fields, n=1)
+            problems.add(f"There is no option {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        else:
+            cause = error["msg"].removeprefix("Value error, ")
+            problems.add(f"{flag(name)} {without_secrets(values[name])}: {cause}.")
+    return kind.model_validate({name: value for name, value in values.items() if name not in faults})
+
+
+class _Loader(yaml.BaseLoader):
+    """Every value stays text, as on the command line: a class called `no` or `007` is not a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """YAML would keep only the last of two equal keys, and so drop a model or a setting unseen."""
+        keys = Counter(str(key.value) for key, _ in node.value)
+        if repeated := [key for key, count in keys.items() if count > 1]:
+            raise yaml.YAMLError(f"{repeated[0]!r} is given twice.")
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Keys are the flags' names. Paths are relative to the file."""
+    try:
+        content = yaml.load(path.read_bytes(), _Loader) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read as YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold lines such as `per_class: 10`.")
+    return _all_beside(path.parent, content)
+
+
+def _all_beside(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
+    values = {
+        key.replace("-", "_"): value for key, value in content.items() if value not in ("", "~", "null")
+    }
+    return {name: _beside(folder, name, value) for name, value in values.items()}
+
+
+def _beside(folder: Path, name: str, value: Any) -> Any:
+    if name == "models" and isinstance(value, dict):
+        return {
+            model: _all_beside(folder, own) if isinstance(own, dict) else own for model, own in value.items()
+        }
+    if not isinstance(value, str) or "://" in value or value.startswith("~"):
+        return value
+    file = value.rpartition(":")[0] if name == "arch" else value
+    is_file = name in FILE_OR_NAME and file and os.path.exists(folder / file)  # noqa: PTH110 (any length)
+    return str(folder.absolute() / value) if name in PATH_OPTIONS or is_file else value

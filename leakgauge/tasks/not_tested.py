@@ -1,0 +1,75 @@
+"""What an audit left out, and why."""
+
+from leakgauge.attacks.membership import FAMILIES
+from leakgauge.config import AuditOptions
+from leakgauge.data.labels import readable
+from leakgauge.errors import first_few
+from leakgauge.models.target import Target
+from leakgauge.result import (
+    Inversion,
+    Membership,
+)
+from leakgauge.tasks.inputs import MAX_CLASSES, MIN_HELD_OUT, Plan
+from leakgauge.tasks.membership.study import Study
+
+
+def of_inversion(plan: Plan, target: Target, inversion: Inversion) -> dict[str, str]:
+    left = {}
+    no_images = f"It needs --data, with training images and {MIN_HELD_OUT} held-out images of each class."
+    no_names = "It needs class names, from --labels or --data."
+    for name, measure in inversion.losses:
+        if measure is None:
+            why = no_names if name in ("feature", "label") else no_images
+            left[f"inversion.losses.{name}"] = (
+                "It needs two or more audited classes." if plan.covered else why
+            )
+    if not plan.names:
+        left |= {f"inversion.{name}": no_names for name in ("wcal", "exposure", "blind_guess")}
+    elif inversion.exposure is None:
+        left["inversion.exposure"] = "The weighted losses have no room between their floor and their ceiling."
+    if not plan.covered:
+        left["ceilings"] = "They need held-out images, from --data."
+    if not plan.train:
+        left["target.train_accuracy"] = "It needs --data."
+    if not plan.held_out:
+        left["target.test_accuracy"] = "It needs --data with a test/ or val/ folder."
+    if others := [output for output in range(target.outputs) if output not in plan.audited]:
+        names = first_few([readable(plan.names[output]) if plan.names else str(output) for output in others])
+        if plan.options.classes:
+            why = "They were not chosen with --classes."
+        elif len(plan.audited) == MAX_CLASSES:
+            why = f"By default, an audit takes a seeded sample of {MAX_CLASSES}. Name others with --classes."
+        else:
+            why = f"They lack training images, or {MIN_HELD_OUT} held-out ones."
+        left["classes"] = f"{len(others)} of the {target.outputs} were not audited ({names}). {why}"
+    if plan.data and target.trained_on not in (None, plan.data.train.digest):
+        left["training images"] = (
+            "The checkpoint records other training images than those in --data, which inversion used."
+        )
+    return left
+
+
+def of_membership(options: AuditOptions, study: Study | None, section: Membership | None) -> dict[str, str]:
+    if not study or not section:
+        why = "It needs --data, with training and held-out images of the same classes."
+        return {"membership": "It was turned off." if options.membership == "none" else why}
+    if not section.blind:
+        return {"membership.auc": section.reasons[0]}
+    left = {}
+    for name, needed in ("tpr_at_1_fpr", 500), ("tpr_at_01_fpr", 5000):
+        if getattr(section.blind, name) is None:
+            left[f"membership.{name}"] = (
+                f"It needs {needed:,} non-members, and there were {section.non_members:,}."
+            )
+    others = [
+        name for name, family in FAMILIES.items() if study.kind in family.kinds and name not in study.families
+    ]
+    if unasked := [name for name in others if name != "caption"]:
+        left["membership.attacks"] = f"{', '.join(unasked)}. --membership all runs them."
+    if "caption" in others:
+        left["membership.captions"] = "It needs --captions."
+    if "projector-update" in study.families and "projector_update" not in section.attacks:
+        left["membership.projector"] = (
+            "It needs the earlier model, and a projector that narrows and was trained whole."
+        )
+    return left
