@@ -124,7 +124,7 @@ class Bench:
     def timing(self) -> None:
         """Default audits through the command line, from an empty store and with nothing encoded before."""
         sets = ["--members", self.split / "members", "--non-members", self.split / "non-members"]
-        for count in 20, 60:
+        for count in 20, 40:
             with tempfile.TemporaryDirectory() as folder:
                 words = [self.split / "epoch-3", *sets, "--captions", self.split / "captions.jsonl"]
                 words += [

@@ -36,6 +36,20 @@ def pytest_configure(config):
         LEAKGAUGE_STORE=str(home / "store"),
         LEAKGAUGE_CACHE=str(home / "cache"),
     )
+    if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
+        torch.set_num_threads(threads := max(1, torch.get_num_threads() // workers))
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture run in one process."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group(
+                "audited" if "audited" in item.fixturenames else item.nodeid.partition(":")[0]
+            )
+        )
 
 
 @pytest.fixture(scope="session")
@@ -88,15 +102,23 @@ def audited(options, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def quick(checkpoint, tmp_path_factory):
-    """Options for tests of all that surrounds an audit: a short attack, and tiny random judges."""
+def tiny_judges(tmp_path_factory):
     torch.manual_seed(0)
     families = {"captioner": tiny.blip, "zero_shot": tiny.clip}
-    judges = {
+    return {
         role: tiny.saved(make(), tmp_path_factory.mktemp(role)).address for role, make in families.items()
     }
+
+
+@pytest.fixture(scope="session")
+def quick(checkpoint, tiny_judges):
+    """Options for tests of all that surrounds an audit: a short attack, and tiny random judges."""
     target = {"model": str(checkpoint), "arch": "leakgauge.models.small:convnet", "size": 32}
-    return target | judges | {"labels": "circle,cross,heart,square,star,triangle", "per_class": 2, "steps": 4}
+    return (
+        target
+        | tiny_judges
+        | {"labels": "circle,cross,heart,square,star,triangle", "per_class": 2, "steps": 4}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -56,20 +56,21 @@ def test_new_weights_rerun_only_the_scoring(audited, options, tmp_path):
 
 
 def test_a_new_checkpoint_at_the_same_path_reruns_only_what_depends_on_it(
-    audited, options, trained, tmp_path
+    audited, options, tiny_judges, trained, tmp_path
 ):
     path, store = Path(shutil.copy(options["model"], tmp_path)), Path(audited.options["store"])
     assert computed(leakgauge.audit(**options | {"model": path}, out=tmp_path)) == set()
+    first = leakgauge.audit(**options | {"model": path}, **tiny_judges, out=tmp_path)
     torch.save(
         {key: value * 1.01 if "weight" in key else value for key, value in trained.state_dict().items()}, path
     )
     before = set(store.rglob("*"))
-    again = leakgauge.audit(**options | {"model": path}, out=tmp_path)
+    again = leakgauge.audit(**options | {"model": path}, **tiny_judges, out=tmp_path)
     new = [file.parent.name for file in set(store.rglob("*")) - before]
     assert again.target.sha256 != audited.target.sha256 and "train_evaluation_model" not in new
     # One batch of reconstructions each: the real images behind the ceilings are not judged again.
     assert [new.count(name) for name in ("invert", "caption", "classify_images", "evaluate")] == [1] * 4
-    assert again.inversion.wcal.ceiling == audited.inversion.wcal.ceiling
+    assert again.inversion.wcal.ceiling == first.inversion.wcal.ceiling
 
 
 def test_the_same_seed_gives_the_same_result_without_the_cache(audited, options, tmp_path):
@@ -77,8 +78,9 @@ def test_the_same_seed_gives_the_same_result_without_the_cache(audited, options,
     shutil.copytree(
         Path(audited.options["store"], "v1/steps/embed_labels"), tmp_path / "store/v1/steps/embed_labels"
     )
-    again = leakgauge.audit(**options, store=tmp_path / "store", out=tmp_path)
-    assert {"invert", "caption", "train_proxy"} <= computed(again) and again.inversion == audited.inversion
+    given = options | {"data": None, "size": 32, "labels": NAMES, "per_class": 1, "out": tmp_path}
+    first, again = leakgauge.audit(**given), leakgauge.audit(**given, store=tmp_path / "store")
+    assert {"invert", "caption"} <= computed(again) and again.inversion == first.inversion
 
 
 def test_unreadable_class_names_are_never_low(audited, options, tmp_path):
@@ -111,11 +113,13 @@ def test_without_data_wcal_is_partial_and_candidates_may_be_wrong(audited, optio
     assert inversion.blind_guess.value >= 0.5
 
 
-def test_a_live_module_is_audited_over_trials_and_left_unchanged(audited, trained, shapes, tmp_path):
+def test_a_live_module_is_audited_over_trials_and_left_unchanged(
+    audited, trained, shapes, tiny_judges, tmp_path
+):
     module = copy.deepcopy(trained).train().requires_grad_(True)
     before = copy.deepcopy(module.state_dict())
     given = {"classes": "heart,star,cross", "per_class": 1, "trials": 2, "show_private_images": True}
-    result = leakgauge.audit(module, data=shapes, out=tmp_path, **given)
+    result = leakgauge.audit(module, data=shapes, out=tmp_path, **given, **tiny_judges)
     assert module.training and all(parameter.requires_grad for parameter in module.parameters())
     assert all(torch.equal(value, before[key]) for key, value in module.state_dict().items())
     inversion = result.inversion
