@@ -17,6 +17,22 @@ sys.path.append(str(ROOT / "tests"))
 LABELS = "airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck"
 
 
+def load_judges() -> None:
+    import torch
+
+    from leakgauge.config import AuditOptions
+    from leakgauge.models.judges.captioner import Captioner
+    from leakgauge.models.judges.zero_shot import ZeroShot
+    from leakgauge.models.source import locate
+    from leakgauge.tasks.cluster import _LOADED
+
+    cpu, names = (
+        torch.device("cpu"),
+        {Captioner: AuditOptions().captioner, ZeroShot: AuditOptions().zero_shot},
+    )
+    _LOADED[cpu] = {(kind, locate(name)): kind(locate(name), cpu) for kind, name in names.items()}
+
+
 class Bench:
     def __init__(self, data: Path, out: Path) -> None:
         self.data, self.out = data, out
@@ -96,7 +112,7 @@ class Bench:
         print(f"A first audit: {total:.0f} s, of which Prefect {share:.1f} s ({share / total:.1%})")
 
     def dask(self) -> None:
-        """100 reconstructions and their judging, on fresh workers with one thread each."""
+        """100 reconstructions and their judging, on one-thread workers that have their judges loaded."""
         from distributed import Client
 
         from servers import BIN, Command, free_port
@@ -123,6 +139,7 @@ class Bench:
                 Client(address, set_as_default=False) as client,
             ):
                 client.wait_for_workers(count, timeout=120)
+                client.run(load_judges)
                 result = leakgauge.audit(
                     **options, dask=address, store=self.out / f"store-{count}", out=self.out / "dask"
                 )

@@ -119,7 +119,12 @@ class Api:
         self.url, self.client = url, httpx.Client(base_url=url, timeout=60, **more)
 
     def post(self, path, **body):
-        return self.client.post(path, json=body).raise_for_status().json()
+        return self._ask("POST", path, json=body)
+
+    def _ask(self, method, path, **more):
+        """The server answers 503 while its SQLite database is busy."""
+        replies = (self.client.request(method, path, **more) for _ in range(50))
+        return next(reply for reply in replies if reply.status_code != 503).raise_for_status().json()
 
     def runs(self, flow=None, **wanted):
         """Oldest first, and with these values in their fields."""
@@ -129,12 +134,12 @@ class Api:
         return [run for run in found if wanted.items() <= run.items()]
 
     def start(self, deployment, **parameters):
-        found = self.client.get(f"/deployments/name/{deployment}").raise_for_status().json()
+        found = self._ask("GET", f"/deployments/name/{deployment}")
         return self.post(f"/deployments/{found['id']}/create_flow_run", parameters=parameters)
 
     def ended(self, run):
         def final():
-            now = self.client.get(f"/flow_runs/{run['id']}").json()
+            now = self._ask("GET", f"/flow_runs/{run['id']}")
             return now["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and now
 
         return until(final)

@@ -15,7 +15,7 @@ from leakgauge.tasks.inputs import Plan
 from leakgauge.tasks.inversion import Reconstructions
 from leakgauge.tasks.step import Run, step
 
-NAMES_IN_A_TASK = 256
+NAMES_IN_A_TASK = 128
 
 
 @step("caption", version=1)
@@ -74,27 +74,29 @@ def judge(run: Run, plan: Plan, made: Reconstructions, real: Sequence[Pictures])
     captions = [text for batch in texts for text in batch]
     images = stack(embed_images.map(run, [(judges["zero_shot"], batch) for batch in batches]))
 
-    def zero_shot(names: list[str]) -> Floats:
-        parts = [names[start : start + NAMES_IN_A_TASK] for start in range(0, len(names), NAMES_IN_A_TASK)]
-        return images @ stack(embed_labels.map(run, [(judges["zero_shot"], part) for part in parts])).T
-
     words = vocabulary()
-    word_scores = zero_shot(words)
     if plan.candidates:
-        shared = list(dict.fromkeys(map(readable, plan.candidates)))
+        shared = others = list(dict.fromkeys(map(readable, plan.candidates)))
         own: list[list[str]] = [[] for _ in range(made.groups.max() + 1)]
-        tried, fits = shared, zero_shot(shared)
     else:
         shared, own = words, caption_words(captions[: len(made)], made.groups)
-        extra = sorted({word for found in own for word in found} - set(words))
-        tried, fits = words + extra, np.hstack([word_scores, zero_shot(extra)]) if extra else word_scores
+        others = sorted({word for found in own for word in found} - set(words))
+    # Outputs that read alike share one label: no judge could tell them apart.
+    labels, columns = label_columns(plan.names or [])
+    parts = [
+        names[start : start + NAMES_IN_A_TASK]
+        for names in (words, others, labels)
+        for start in range(0, len(names), NAMES_IN_A_TASK)
+    ]
+    fits = images @ stack(embed_labels.map(run, [(judges["zero_shot"], part) for part in parts])).T
+    word_scores, other_scores, label_scores = np.hsplit(fits, [len(words), len(words) + len(others)])
+    tried = others if plan.candidates else words + others
+    fits = other_scores if plan.candidates else fits[:, : len(tried)]
     guesses = rank_candidates(fits[: len(made)], tried, made.groups, shared, own)[: len(plan.audited)]
     if plan.names is None:
         return Judged(captions, {}, word_scores, guesses, None)
 
-    # Outputs that read alike share one label: no judge could tell them apart.
-    labels, columns = label_columns(plan.names)
-    scores = {"label": zero_shot(labels)}
+    scores = {"label": label_scores}
     asked = [*texts, [found[0] for found in guesses]]
     *read, firsts = classify_text.map(run, [(judges["text_judge"], batch, labels) for batch in asked])
     scores["feature"] = stack(read)
