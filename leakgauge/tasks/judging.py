@@ -96,10 +96,9 @@ def judge(run: Run, plan: Plan, made: Reconstructions, real: Sequence[Pictures])
     if plan.names is None:
         return Judged(captions, {}, word_scores, guesses, None)
 
-    scores = {"label": label_scores}
     asked = [*texts, [found[0] for found in guesses]]
     *read, firsts = classify_text.map(run, [(judges["text_judge"], batch, labels) for batch in asked])
-    scores["feature"] = stack(read)
+    scores: dict[str, Floats] = {"label": label_scores, "feature": stack(read)}
     same_meaning = firsts.load()["same_meaning"][:, [columns[output] for output in plan.audited]]
     return Judged(captions, scores, word_scores, guesses, same_meaning.astype(float))
 
