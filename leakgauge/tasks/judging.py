@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge.data.images import Pictures
+from leakgauge.data.images import Pictures, pick
 from leakgauge.data.labels import readable, vocabulary
 from leakgauge.models.source import Source
 from leakgauge.risk.detection import Floats
@@ -16,13 +16,15 @@ from leakgauge.tasks.inversion import Reconstructions
 from leakgauge.tasks.step import Run, step
 
 NAMES_IN_A_TASK = 128
+CAPTIONS_IN_A_TASK = 20  # the slowest step, so this bounds how late a lost store is noticed
 
 
 @step("caption", version=1)
-def caption(run: Run, judge: Source, prompt: str | None, pictures: Pictures) -> Payload:
+def caption(run: Run, judge: Source, prompt: str | None, pictures: Pictures, start: int) -> Payload:
     from leakgauge.models.judges.captioner import Captioner
 
-    return {"captions": run.load(Captioner, judge).caption(pictures, prompt)}
+    part = list(pick(pictures, slice(start, start + CAPTIONS_IN_A_TASK)))
+    return {"captions": run.load(Captioner, judge).caption(part, prompt)}
 
 
 @step("classify_text", version=1)
@@ -69,7 +71,8 @@ class Judged:
 def judge(run: Run, plan: Plan, made: Reconstructions, real: Sequence[Pictures]) -> Judged:
     """One judge after another, each on every batch."""
     batches, judges = [*made.batches, *real], plan.judges
-    written = caption.map(run, [(judges["captioner"], plan.options.prompt, batch) for batch in batches])
+    starts = [(batch, start) for batch in batches for start in range(0, len(batch), CAPTIONS_IN_A_TASK)]
+    written = caption.map(run, [(judges["captioner"], plan.options.prompt, *part) for part in starts])
     texts = [batch.load()["captions"] for batch in written]
     captions = [text for batch in texts for text in batch]
     images = stack(embed_images.map(run, [(judges["zero_shot"], batch) for batch in batches]))

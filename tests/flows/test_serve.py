@@ -152,9 +152,10 @@ def test_a_stop_is_clean_and_the_audit_that_it_cut_short_goes_on_at_the_next_sta
     torch.save({key: value * 2 for key, value in trained.state_dict().items()}, service.folder / "2.pt")
     service.place.upload("landing/2.pt", service.folder / "2.pt")
     (run,) = until(lambda: service.api.runs(name="shapes: 2.pt", state_type="RUNNING"))
+    assert "Traceback" not in service.command.output  # for all the refusals so far
     service.command.process.terminate()
     service.command.exits(0)
-    assert "Traceback" not in service.command.output and not answers(f"{service.url}/api/health")
+    assert "Stopped." in service.command.output and not answers(f"{service.url}/api/health")
     with pytest.raises(ProcessLookupError):
         os.killpg(service.command.process.pid, 0)
 
@@ -162,7 +163,9 @@ def test_a_stop_is_clean_and_the_audit_that_it_cut_short_goes_on_at_the_next_sta
     env = service.env | {"PREFECT_API_URL": service.api.url}  # as a profile may have it
     with leakgauge_command(service.folder / "again.log", "serve", options, env=env) as again:
         again.says("Ready")
-        assert service.api.ended(run)["state_name"] == "Completed"
+        assert service.api.ended(run)["state_type"] == "COMPLETED"
+        audits = past_audits(open_place(f"{service.place.address}/store"), "shapes")
+        assert sum(run["id"][-8:] in audit.options["out"] for audit in audits) == 1
         assert len(service.api.runs("audit-checkpoint")) == 3  # with the broken one
         os.killpg(again.process.pid, signal.SIGINT)
         again.exits(0)

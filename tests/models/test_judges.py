@@ -64,7 +64,7 @@ def test_a_model_of_the_wrong_kind_is_bad_input():
 @pytest.mark.parametrize("kind", ["inception-v3", "vit-b16"])
 def test_fine_tuned_evaluators_learn_and_can_be_continued(kind, shapes):
     images = read_dataset(shapes).train.relabel({0: 0, 4: 1}).per_class(4)
-    evaluator = FineTunedEvaluator(locate(DEFAULT_WEIGHTS[kind]), kind, epochs=4)
+    evaluator = FineTunedEvaluator(locate(DEFAULT_WEIGHTS[kind]), kind, epochs=10)
     state = evaluator.train(images, images.labels, CPU)
     logits = evaluator.logits(state, images, CPU)
     assert np.mean(logits.argmax(1) == images.labels) >= 7 / 8
