@@ -105,13 +105,16 @@ def test_the_notification_in_the_docs_is_sent(service):
     (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.DOTALL)
     with socket.create_server(("127.0.0.1", 0)) as hook:
         script = f"""
+import time
 from prefect.blocks.notifications import CustomWebhookNotificationBlock as Hook
 from prefect.events import emit_event
 url = "http://127.0.0.1:{hook.getsockname()[1]}"
 Hook(name="x", url=url, params={{"said": "{{{{subject}}}}"}}).save("privacy")
 {snippet.replace("slack-webhook", "custom-webhook")}
 model = {{"prefect.resource.id": "m", "prefect.resource.name": "net"}}
-emit_event("{WORSE_EVENT}", model, payload={{"verdict": "high"}})
+for _ in range(3):  # the server loads a new automation a moment after it has saved it
+    time.sleep(2)
+    emit_event("{WORSE_EVENT}", model, payload={{"verdict": "high"}})
 """
         env = service.env | {"PREFECT_API_URL": service.api.url}
         Command(service.folder / "notify.log", sys.executable, "-c", script, env=env).exits(0)
