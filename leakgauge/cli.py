@@ -19,7 +19,7 @@ from leakgauge.config import AuditOptions, CommonOptions, ServeOptions, TrainOpt
 from leakgauge.errors import InputError, Problems, first_line
 from leakgauge.progress import console
 from leakgauge.reports import render_report
-from leakgauge.reports.terminal import print_comparison, print_history, print_summary
+from leakgauge.reports.terminal import print_comparison, print_history, print_study, print_summary
 
 app = typer.Typer(
     help="Audit what a vision model reveals about its training data.",
@@ -106,6 +106,32 @@ def train(**options: Any) -> None:
     """Train a classifier. Its checkpoint can be audited with no further flags."""
     with exit_codes():
         typer.echo(f"Checkpoint: {leakgauge.train(**options)}")
+
+
+@app.command()
+def study(
+    file: Annotated[
+        str, typer.Argument(help="A YAML file of audit options, with a `grid` of those to vary.")
+    ],
+    data: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Overrides the file's, as do the rest.")
+    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Receives the report and study.csv.")] = None,
+    store: StoreFlag = None,
+    device: Annotated[str | None, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only check the file, and count its audits.")
+    ] = False,
+) -> None:
+    """Audit a grid of targets, attacks, judges or counts as one flow, and compare them."""
+    from leakgauge.flows.study import check_study
+
+    given = {"data": data, "out": out, "store": store, "device": device}
+    with exit_codes():
+        if check:
+            typer.echo(f"{file} is a valid study of {len(check_study(file, given).cells)} audits.")
+        else:
+            print_study(leakgauge.study(file, **given))
 
 
 @app.command()

@@ -40,9 +40,13 @@ def _setup(result: AuditResult) -> dict[str, Any]:
         "judges": [
             {role: judge.revision for role, judge in result.judges.items()},
             inversion and options("prompt", "evaluator", "evaluator_epochs", "proxy_steps"),
+            inversion and inversion.tuning and options("tune_judges", "tune_images", "tune_epochs"),
         ],
         "attacks": [
-            inversion and [inversion.attack, inversion.steps, options("per_class", "trials")],
+            result.target.access,
+            inversion and sorted((attack.name, attack.steps) for attack in inversion.attacks),
+            inversion and options("per_class", "trials", "layer"),
+            inversion and inversion.prior and [inversion.prior, options("prior_steps", "prior_size")],
             membership,
         ],
         "scoring": options("weights", "exposure_bands", "membership_bands", "classes_are_public"),

@@ -10,6 +10,7 @@ from leakgauge.errors import InputError
 
 Verdict = Literal["high", "medium", "inconclusive", "low"]
 Band = Literal["high", "medium", "low"]
+Access = Literal["weights", "scores", "labels", "text"]
 
 
 class Record(BaseModel):
@@ -45,6 +46,62 @@ class Reconstruction(Record):
     file: str
     """Relative to the result."""
     caption: str
+    to_training: float | None
+    """The distance to the nearest training image of its class."""
+    to_held_out: float | None
+    """And to the nearest of equally many held-out ones."""
+
+
+class Records(Record):
+    """Whether single training images came out, or only the look of their class."""
+
+    detected: bool
+    p_value: float
+    nearer_training: Measure
+    """The share of reconstructions whose nearest real image is a training image."""
+    to_training: float
+    """The median over the reconstructions, as is the next."""
+    to_held_out: float
+    compared: int
+    """Images on each side."""
+
+
+class PriorRecord(Record):
+    kind: str
+    """dcgan, wgan-gp, smooth, pretrained or none."""
+    images: str | None = None
+    """What it learned from: public, held-out or private."""
+    count: int | None = None
+    name: str | None = None
+    sha256: str | None = None
+    """Of those images, or of the pretrained weights."""
+
+
+class TunedJudge(Record):
+    """Accuracy on the held-out images that give the ceilings."""
+
+    before: Measure
+    after: Measure
+
+
+class InversionAttack(Record):
+    name: str
+    access: Access
+    steps: int
+    uses_prior: bool
+    queries: int | None
+    """For all the audited classes. An attack on the weights makes none."""
+    left_out: str | None
+    """Why it cannot set the verdict."""
+    leak_detected: bool
+    wcal: Measure | None
+    exposure: Measure | None
+    losses: Losses
+    records: Records | None
+    folder: str
+    """Holds its images, as <output index>/<n>.png."""
+    may_show_real_images: bool
+    """Then they are written only with `show_private_images`, and never to the history."""
 
 
 class ClassResult(Record):
@@ -84,7 +141,17 @@ class Inversion(Record):
     retention: dict[str, float]
     """The share of reconstructions that keep their class under each transform the attack never used."""
     attack: str
+    """The one that all the figures above and the classes describe."""
     steps: int
+    attacks: list[InversionAttack]
+    """That one first, and then the others from the strongest down."""
+    allowance: float
+    """What the verdict takes off the exposure for having chosen among attacks."""
+    prior: PriorRecord | None
+    records: Records | None
+    unread_by: list[str]
+    """The judges that cannot read the classes, and that fine-tuning could help."""
+    tuning: dict[str, TunedJudge]
     decoys: int
     """Other outputs or random directions that were attacked as controls."""
     evaluation_accuracy: float | None
@@ -195,7 +262,7 @@ class Membership(Record):
 class TargetRecord(Record):
     name: str
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
-    access: Literal["weights", "text"]
+    access: Access
     arch: str
     revision: str | None = None
     base: str | None = None
@@ -269,6 +336,8 @@ class AuditResult(Record):
     membership: Membership | None
     timings: dict[str, float]
     """Seconds that this run spent on each step."""
+    attack_seconds: dict[str, float] = {}
+    """For each inversion attack that took nothing from the store."""
     cached: list[str]
     """The steps that came wholly from the store."""
     created: datetime

@@ -1,23 +1,55 @@
 """Attacks by name. A new one is a file with an `invert` function, and a line in this table."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
-import torch
 from torch import Tensor
 
-from leakgauge.attacks import fv, pixels
-from leakgauge.models.target import Target
+from leakgauge.attacks import fv, fv_gan, gmi, labels_only, lucent, pixels, retrieval, scores_only
+from leakgauge.attacks.oracle import Oracle
+from leakgauge.attacks.request import Request
+from leakgauge.models.device import seeded
+from leakgauge.models.target import ACCESS, Access, Target
 
 
 class Attack(NamedTuple):
-    invert: Callable[[Target, Sequence[int], int, int, torch.device], Tensor]
-    """(target, an output for each image, steps, seed, device) to (n, 3, height, width), from 0 to 1."""
+    invert: Callable[[Any, Request], Tensor]
+    """Gets a `Target` where it needs the weights, and else an `Oracle`. Gives RGB from 0 to 1."""
     steps: int
-    strong: bool  # whether finding little with it can mean low risk
+    access: Access = "weights"
+    prior: Literal["generator", "images"] | None = None
+    strong: bool = False  # whether finding little with it can mean low risk
+    takes_layer: bool = False
 
 
 ATTACKS = {
-    "fv": Attack(fv.invert, steps=64, strong=True),
-    "pixels": Attack(pixels.invert, steps=64, strong=False),
+    "fv": Attack(fv.invert, 64, strong=True, takes_layer=True),
+    "fv-gan": Attack(fv_gan.invert, 64, prior="generator", takes_layer=True),
+    "gmi": Attack(gmi.invert, 100, prior="generator"),
+    "gmi-a": Attack(partial(gmi.invert_as_published, keep_over=0.7), 5000, prior="generator"),
+    "gmi-b": Attack(partial(gmi.invert_as_published, keep_over=0.8), 7500, prior="generator"),
+    "gmi-c": Attack(partial(gmi.invert_as_published, keep_over=0.8), 10_000, prior="generator"),
+    "lucent": Attack(lucent.invert, 512),
+    "scores-only": Attack(scores_only.invert, 2000, "scores", "generator"),
+    "labels-only": Attack(labels_only.invert, 2000, "labels", "generator"),
+    "retrieval": Attack(retrieval.invert, 1, "scores", "images"),
+    "pixels": Attack(pixels.invert, 64),
 }
+DEFAULT_ATTACKS: dict[Access, str] = {"weights": "fv", "scores": "scores-only", "labels": "labels-only"}
+CONTROL = "retrieval"  # it ranks by labels where there are no scores, so it runs with any access
+
+
+def runs_with(name: str, access: Access) -> bool:
+    return name == CONTROL or ACCESS.index(ATTACKS[name].access) <= ACCESS.index(access)
+
+
+def run_attack(name: str, target: Target, request: Request) -> tuple[Tensor, int | None]:
+    """The images, on the CPU, and how many queries they took. An attack on the weights makes none."""
+    attack = ATTACKS[name]
+    if not runs_with(name, target.access):
+        raise ValueError(f"{name} needs the target's {attack.access}.")
+    oracle = None if attack.access == "weights" else Oracle(target, attack.access, request.device)
+    with seeded(request.seed, request.device):
+        images = attack.invert(oracle or target, request)
+    return images.cpu(), oracle.queries if oracle else None

@@ -17,8 +17,10 @@ CPU_ACTIVATION_BYTES = 192 * 2**20  # larger batches are no faster
 @torch.no_grad()
 def accelerate(target: Target, device: torch.device) -> Network:
     """A copy with as many of the speed-ups as leave its logits as they were."""
-    probe = probe_images(target.preprocessing.size).to(device)
     network = _copy(target.network, device)
+    if not list(network.parameters()):  # a black box
+        return network
+    probe = probe_images(target.preprocessing.size).to(device)
     expected = network(probe)
     scale = (expected - expected.mean(1, keepdim=True)).norm()
     changes: list[Callable[[Network], None]] = [
@@ -68,11 +70,11 @@ def _use_bfloat16(network: Network) -> None:
     network.module.to(torch.bfloat16)
 
 
-def images_at_once(network: Network, target: Target, device: torch.device) -> int:
+def images_at_once(network: Network, target: Target, device: torch.device, more_bytes: int = 0) -> int:
     """From what the backward pass keeps for one image."""
     probe = probe_images(target.preprocessing.size, 1).to(device).requires_grad_()
     weights = {tensor.data_ptr() for tensor in network.state_dict().values()}
-    kept = {0: 16 * probe.nbytes}  # the attack's own copies of the image
+    kept = {0: 16 * probe.nbytes + more_bytes}  # the attack's own copies of the image
 
     def record(tensor: Tensor) -> Tensor:
         if tensor.untyped_storage().data_ptr() not in weights:

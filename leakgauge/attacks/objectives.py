@@ -1,5 +1,6 @@
 """What an attack maximises."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -10,14 +11,28 @@ from leakgauge.data.views import Views, unwarp, warp
 from leakgauge.models.target import Network
 
 
-@dataclass(frozen=True)
-class Margin:
-    """An output's logit above the others, in a fresh random view of each image.
+def margins(logits: Tensor, rival: float = 0.3) -> Tensor:
+    """Each output above the others, of which the strongest makes up `rival` and the mean the rest.
 
     Differences of logits are the same for a model that returns log-probabilities.
     """
+    first = logits.amax(-1, keepdim=True)
+    is_first = torch.arange(logits.shape[-1], device=logits.device) == logits.argmax(-1, keepdim=True)
+    second = logits.masked_fill(is_first, -torch.inf).amax(-1, keepdim=True)
+    return logits - torch.lerp(logits.mean(-1, keepdim=True), second.where(is_first, first), rival)
 
-    rival: float = 0  # how much of "the others" is the strongest one, rather than their mean
+
+def turns(outputs: Tensor) -> Tensor:
+    """Each image's number among those of the same output."""
+    same = outputs[:, None] == outputs.unique()
+    return (same.cumsum(0) * same).sum(1) - 1
+
+
+@dataclass(frozen=True)
+class Objective:
+    """An output's worth, in a fresh random view of each image."""
+
+    worth: Callable[[Tensor], Tensor] = margins  # of each output, from (n, outputs) logits
     softness: float = 0  # see SoftGates
     views: Views | None = None
     colour: float = 0  # jitter of contrast and tint
@@ -30,12 +45,10 @@ class Margin:
             seen.requires_grad_()
             with SoftGates(self.softness):
                 logits = network(seen)
-            index = outputs[:, None]
-            strongest = logits.scatter(1, index, -torch.inf).amax(1)
-            margin = logits.gather(1, index)[:, 0] - torch.lerp(logits.mean(1), strongest, self.rival)
-            if not margin.requires_grad:  # the model cuts its own gradient; the retention check shows it
+            worth = self.worth(logits).gather(1, outputs[:, None])
+            if not worth.requires_grad:  # the model cuts its own gradient; the retention check shows it
                 return torch.zeros_like(images)
-            (gradient,) = torch.autograd.grad(margin.sum(), seen, materialize_grads=True)
+            (gradient,) = torch.autograd.grad(worth.sum(), seen, materialize_grads=True)
         gradient = gradient.nan_to_num(0, 0, 0)
         return gradient if maps is None else unwarp(gradient, maps)
 

@@ -1,16 +1,18 @@
 """Plain gradient ascent on pixels. It finds adversarial noise, and serves as a weak control."""
 
-from collections.abc import Sequence
+from functools import partial
 
-import torch
 from torch import Tensor
 
 from leakgauge.attacks.loop import Search, reconstruct
-from leakgauge.attacks.objectives import Margin
+from leakgauge.attacks.objectives import Objective, margins
 from leakgauge.attacks.priors import Pixels
+from leakgauge.attacks.request import Request
 from leakgauge.models.target import Target
 
 
-def invert(target: Target, outputs: Sequence[int], steps: int, seed: int, device: torch.device) -> Tensor:
-    prior, search = Pixels(target.preprocessing.size), Search(steps, distance=1, momentum=0)
-    return reconstruct(target, outputs, prior, Margin(), search, seed, device)
+def invert(target: Target, request: Request) -> Tensor:
+    prior = Pixels(target.preprocessing.size)
+    return reconstruct(
+        target, request, prior, Objective(partial(margins, rival=0)), Search(distance=1, momentum=0)
+    )

@@ -1,16 +1,17 @@
 """Image priors: how parameters make an image, and which changes to them look natural."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from leakgauge.data.colours import COLOURS
 from leakgauge.data.images import Size
 from leakgauge.models.target import Preprocessing
 
-# Brightness, red against blue, and green against both, at their strengths in ImageNet (Olah et al. 2017).
-COLOURS = torch.tensor([[0.26, 0.09, 0.02], [0.27, 0.0, -0.05], [0.27, -0.09, 0.03]]) / 0.462
+Pull = Callable[[Tensor], Tensor]  # from images to the objective's gradient for them
 LONGEST_WAVE = 48  # pixels; boosting longer waves further would starve a large image of detail
 
 
@@ -24,17 +25,18 @@ class Prior(Protocol):
     def render(self, parameters: Tensor) -> Tensor:
         """(n, 3, height, width), from 0 to 1."""
 
-    def direction(self, images: Tensor, gradient: Tensor) -> Tensor:
-        """Where to move the parameters, given the objective's `gradient` for the images."""
+    def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
+        """Where to move the parameters."""
 
 
 def _rms(tensor: Tensor) -> Tensor:
-    return tensor.square().mean((1, 2, 3), keepdim=True).clamp_min(1e-12).sqrt()
+    return tensor.square().mean(tuple(range(1, tensor.ndim)), keepdim=True).clamp_min(1e-12).sqrt()
 
 
 def unit(tensor: Tensor) -> Tensor:
-    """Each image scaled to a root mean square of 1."""
-    tensor = tensor / tensor.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-37)  # squares could underflow
+    """Each image or latent scaled to a root mean square of 1."""
+    largest = tensor.abs().amax(tuple(range(1, tensor.ndim)), keepdim=True)
+    tensor = tensor / largest.clamp_min(1e-37)  # squares could underflow
     return tensor / _rms(tensor)
 
 
@@ -51,8 +53,8 @@ class Pixels:
     def render(self, parameters: Tensor) -> Tensor:
         return parameters
 
-    def direction(self, images: Tensor, gradient: Tensor) -> Tensor:
-        return unit(gradient)
+    def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
+        return unit(pull(parameters))
 
 
 class Fourier:
@@ -89,11 +91,12 @@ class Fourier:
     def render(self, parameters: Tensor) -> Tensor:
         return torch.einsum("rc,nchw->nrhw", self.colours, parameters).sigmoid()
 
-    def direction(self, images: Tensor, gradient: Tensor) -> Tensor:
+    def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
+        images = self.render(parameters)
         # Smoothing bypasses the sigmoid's slope, or it would flatten the image by saturating it.
         wanted, rough = (
-            unit(torch.einsum("rc,nrhw->nchw", self.colours, pull))
-            for pull in (unit(gradient) * images * (1 - images), _roughness(images))
+            unit(torch.einsum("rc,nrhw->nchw", self.colours, part))
+            for part in (unit(pull(images)) * images * (1 - images), _roughness(images))
         )
         return self._filtered(unit(wanted - self.smoothness * rough))
 

@@ -10,6 +10,7 @@ from leakgauge.config.values import (
     Address,
     Bands,
     Deviation,
+    GanSide,
     Limits,
     LocalCode,
     Mean,
@@ -49,6 +50,9 @@ class CommonOptions(BaseModel):
         None, "Target", "R,G,B", "Input mean, from 0 to 1. The model's, or ImageNet's."
     )
     std: Deviation | None = option(None, "Target", "R,G,B", "Input deviation. The model's, or ImageNet's.")
+    coarse: Named | dict[str, str] | None = option(
+        None, "Target", "A=B|FILE", "Each fine class and its coarse one, or - to leave it out."
+    )
 
     epochs: int = option(20, "Training", "N", "Passes over the training images.", ge=1)
     pretrained: bool = option(False, "Training", "", "Start from ImageNet weights.")
@@ -59,6 +63,7 @@ class CommonOptions(BaseModel):
     flip: bool = option(
         True, "Training", "", "Mirror training images at random. Turn off for digits and text."
     )
+    undersample: bool = option(False, "Training", "", "Even out the classes with NearMiss first.")
 
     seed: int = option(0, "Run", "N", "Seeds training, the attack and the sample of classes.", ge=0, lt=2**32)
     device: str = option(
@@ -77,7 +82,7 @@ class TrainOptions(CommonOptions):
 
 class AuditOptions(CommonOptions):
     model: Named | None = option(
-        None, "Target", "MODEL", "A checkpoint, a model folder or a Hugging Face name."
+        None, "Target", "MODEL", "A checkpoint, an ONNX file, a model folder or a Hugging Face name."
     )
     name: str | None = option(
         None,
@@ -91,13 +96,26 @@ class AuditOptions(CommonOptions):
         None, "Target", "A,B|FILE", "Class names in output order. From the model or the folders."
     )
     classes: Names | None = option(None, "Target", "A,B|FILE", "Audit only these, by name or index.")
+    access: Literal["weights", "scores", "labels"] | None = option(
+        None, "Target", "LEVEL", "What an attacker sees: weights, scores or labels. All that the target has."
+    )
     allow_chance: bool = option(False, "Target", "", "Audit a target that scores at chance, as a control.")
     train: bool = option(False, "Training", "", "Train the target from --arch and --data first.")
 
-    attack: str = option("fv", "Attack", "NAME", "fv, or the weak control pixels.")
+    attack: Names | None = option(
+        None,
+        "Attack",
+        "A,B",
+        "One or more of fv, fv-gan, gmi, gmi-a, gmi-b, gmi-c, lucent, scores-only, labels-only, retrieval "
+        "and pixels. fv, or the one that suits --access.",
+    )
     steps: int | None = option(
         None, "Attack", "N", "Optimisation steps. Set by the attack.", ge=1, le=100_000
     )
+    queries: int | None = option(
+        None, "Attack", "N", "For each image of scores-only and labels-only, at most. 2,000.", ge=40, le=10**7
+    )
+    layer: str | None = option(None, "Attack", "NAME", "Aim fv and fv-gan at this inner layer.")
     per_class: int = option(10, "Attack", "N", "Reconstructions of each class in a trial.", ge=1, le=10_000)
     trials: int = option(1, "Attack", "N", "Independent repeats of the attack.", ge=1, le=1000)
     candidates: Names | None = option(
@@ -105,6 +123,24 @@ class AuditOptions(CommonOptions):
         "Attack",
         "A,B|FILE",
         "Labels that an attacker would try, wrong ones too. A built-in vocabulary.",
+    )
+    record_images: int = option(
+        100, "Attack", "N", "Training images of each class that reconstructions are compared with.", ge=1
+    )
+
+    public: Address | None = option(
+        None, "Prior", "DIR", "Images that an attacker could have. A third of the held-out ones."
+    )
+    prior: Named | None = option(
+        None,
+        "Prior",
+        "KIND|FILE",
+        "dcgan, wgan-gp, smooth, or a pretrained generator's file or Hugging Face name. Suits the attacks.",
+    )
+    private_prior: bool = option(False, "Prior", "", "Train it on the private images, as a worst case.")
+    prior_steps: int = option(4000, "Prior", "N", "Training steps, of 32 images each.", ge=1)
+    prior_size: GanSide | None = option(
+        None, "Prior", "N", "32, 64 or 128 pixels. 32 for a target of up to 48, and else 64."
     )
 
     members: Address | None = option(
@@ -162,7 +198,10 @@ class AuditOptions(CommonOptions):
         "sentence-transformers/all-MiniLM-L6-v2", "Membership", "NAME|DIR", "Compares two descriptions."
     )
     blind_encoder: Named = option(
-        "facebook/dinov2-small", "Membership", "NAME|DIR", "An unrelated image model, for the blind baseline."
+        "facebook/dinov2-small",
+        "Membership",
+        "NAME|DIR",
+        "An unrelated image model, for the blind baseline and for distances.",
     )
 
     captioner: Named = option(
@@ -185,6 +224,14 @@ class AuditOptions(CommonOptions):
     proxy_steps: int = option(
         50, "Judges", "N", "Steps from the evaluation model to the proxy.", ge=1, le=10_000
     )
+    tune_judges: Literal["held-out", "private"] | None = option(
+        None,
+        "Judges",
+        "IMAGES",
+        "Fine-tune the captioner and the zero-shot judge, on held-out or private images.",
+    )
+    tune_images: int = option(50, "Judges", "N", "At most this many of each class, for that.", ge=1)
+    tune_epochs: int = option(5, "Judges", "N", "Passes over them.", ge=1)
 
     weights: Weights = option(
         (0.25, 0.25, 0.25, 0.25), "Verdict", "Q,F,L,S", "WCAL weights: quality, feature, label, stealing."
@@ -242,10 +289,10 @@ class ServeOptions(AuditOptions):
     )
 
 
-PATH_OPTIONS = {"data", "store", "out", "watch", "members", "non_members", "captions", "query"}
+PATH_OPTIONS = {"data", "store", "out", "watch", "members", "non_members", "captions", "query", "public"}
 # These say where an audit runs and what is done with it, and change no figure.
 DELIVERY = {"store", "out", "dask", "name", "fail_on", "baseline"}
-FILE_OR_NAME = {"model", "arch", "labels", "classes", "candidates", "baseline"}
+FILE_OR_NAME = {"model", "arch", "labels", "classes", "candidates", "baseline", "coarse", "prior"}
 FILE_OR_NAME |= {
     "captioner",
     "zero_shot",

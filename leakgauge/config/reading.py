@@ -57,10 +57,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read as YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines such as `per_class: 10`.")
-    return _all_beside(path.parent, content)
+    return all_beside(path.parent, content)
 
 
-def _all_beside(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
+def all_beside(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
     values = {
         key.replace("-", "_"): value for key, value in content.items() if value not in ("", "~", "null")
     }
@@ -70,7 +70,7 @@ def _all_beside(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
 def _beside(folder: Path, name: str, value: Any) -> Any:
     if name == "models" and isinstance(value, dict):
         return {
-            model: _all_beside(folder, own) if isinstance(own, dict) else own for model, own in value.items()
+            model: all_beside(folder, own) if isinstance(own, dict) else own for model, own in value.items()
         }
     if not isinstance(value, str) or "://" in value or value.startswith("~"):
         return value

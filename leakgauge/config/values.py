@@ -89,6 +89,7 @@ Scheduler = Annotated[str, _form(r"[^@\s]+:\d+", "an address such as tcp://10.0.
 Limits = Annotated[
     dict[Literal["overall", "inversion", "membership"], Literal["high", "medium"]], BeforeValidator(_limits)
 ]
+GanSide = Annotated[Literal[32, 64, 128], BeforeValidator(int)]
 Side = Annotated[int, Field(ge=8, le=2048)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
 Shares = Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(_split)]

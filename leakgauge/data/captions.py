@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from leakgauge.data.labels import read_text
+from leakgauge.data.tables import read_text
 from leakgauge.errors import InputError, first_few
 
 FILE_KEYS = ("image", "file_name", "filename", "file", "path", "image_path", "image_name")

@@ -99,7 +99,7 @@ class ImageSet:
             seen[file.label] += 1
 
     def per_class(self, count: int) -> "ImageSet":
-        return ImageSet.of(file for rank, file in self._ranked() if rank < count)
+        return self.up_to(Counter(dict.fromkeys(self.labels, count)))
 
     def up_to(self, counts: Counter[int]) -> "ImageSet":
         return ImageSet.of(file for rank, file in self._ranked() if rank < counts[file.label])
@@ -117,6 +117,9 @@ class ImageSet:
 
     def only(self, labels: Collection[int]) -> "ImageSet":
         return ImageSet.of(file for file in self.files if file.label in labels)
+
+    def without(self, hashes: Collection[str]) -> "ImageSet":
+        return ImageSet(tuple(file for file in self.files if file.sha256 not in hashes))
 
     def relabel(self, new: dict[int, int]) -> "ImageSet":
         """The images of the classes in `new`, under their new labels."""

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
+from leakgauge.data.tables import read_text
 from leakgauge.errors import InputError, Problems, first_few
 
 LIST_SUFFIXES = (".txt", ".csv", ".names")
@@ -32,15 +33,6 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-
-
 def _read_list(path: Path) -> list[str]:
     text = read_text(path)
     lines = [line for line in text.splitlines() if not line.startswith(("# ", "sep="))]
@@ -62,6 +54,12 @@ def readable(name: str) -> str:
     unnumbered = re.sub(r"^\d+[._]\s*(?=\D)", "", first.strip())
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", unnumbered)
     return " ".join(words.lower().split()) or name
+
+
+def label_columns(names: list[str]) -> tuple[list[str], list[int]]:
+    """The distinct labels as the judges read them, and each output's place among them."""
+    places = {label: place for place, label in enumerate(dict.fromkeys(map(readable, names)))}
+    return list(places), [places[readable(name)] for name in names]
 
 
 def find_outputs(wanted: Sequence[str], names: Sequence[str] | None, outputs: int) -> list[int]:

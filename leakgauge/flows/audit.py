@@ -1,14 +1,16 @@
 """The audit of an image classifier or a vision-language model."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
+from leakgauge.attacks import CONTROL
 from leakgauge.comparison import raise_gate_errors
 from leakgauge.config import AuditOptions, parse_options
 from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
+from leakgauge.models.loading import Live
+from leakgauge.reports.wording import REDACTED
 from leakgauge.result import AuditResult
 from leakgauge.store import ArtifactLost, open_place, open_store
 from leakgauge.store.checkpoints import is_kept, keep
@@ -25,18 +27,21 @@ from leakgauge.tasks.membership.scoring import conclude
 from leakgauge.tasks.membership.study import Scored
 from leakgauge.tasks.membership.vlm import vlm_scores
 from leakgauge.tasks.membership.vlm_inputs import VLMPlan, plan_vlm_audit, wants_vlm
+from leakgauge.tasks.prior import ready_generator
 from leakgauge.tasks.publishing import Attachments, publish
-from leakgauge.tasks.scoring import score
+from leakgauge.tasks.records import measure_nearness
+from leakgauge.tasks.scoring import Outcome, score
 from leakgauge.tasks.step import Run
 from leakgauge.tasks.training import accuracy, trained_target
+from leakgauge.tasks.tuning import ready_judges
 
 
-def run_audit(given: dict[str, Any], module: nn.Module | None = None) -> AuditResult:
+def run_audit(given: dict[str, Any], live: Live | None = None) -> AuditResult:
     """By hand: the inputs are checked before a flow run starts."""
     problems = Problems()
-    plan = _plan(parse_options(AuditOptions, given, problems), module, problems)
+    plan = _plan(parse_options(AuditOptions, given, problems), live, problems)
     options, run = plan.options, Run(open_store(plan.options.store), plan.device)
-    subject = options.name or ("Redacted model" if options.redact else plan.target.name)
+    subject = options.name or (REDACTED if options.redact else plan.target.name)
     return run_flow("audit", subject, run, lambda: _audit(run, plan))
 
 
@@ -46,17 +51,15 @@ def audit_in_flow(options: AuditOptions, model: Path | None) -> AuditResult:
     return _audit(Run(open_store(options.store), plan.device), plan)
 
 
-def _plan(options: AuditOptions, model: nn.Module | Path | None, problems: Problems) -> Plan | VLMPlan:
-    if isinstance(model, nn.Module) or not wants_vlm(options):
+def _plan(options: AuditOptions, model: Live | Path | None, problems: Problems) -> Plan | VLMPlan:
+    if callable(model) or not wants_vlm(options):
         return plan_audit(options, model, problems)
     return plan_vlm_audit(*prepare(options, model, problems), problems)
 
 
 def _audit(run: Run, plan: Plan | VLMPlan) -> AuditResult:
     def steps() -> AuditResult:
-        result, attachments = (
-            _audit_classifier(run, plan) if isinstance(plan, Plan) else _audit_vlm(run, plan)
-        )
+        result, attachments = audit_classifier(run, plan) if isinstance(plan, Plan) else _audit_vlm(run, plan)
         run.task(
             "report", lambda: publish(result, attachments, open_place(plan.options.out), run.store.place)
         )
@@ -72,20 +75,28 @@ def _audit(run: Run, plan: Plan | VLMPlan) -> AuditResult:
     return result
 
 
-def _audit_classifier(run: Run, plan: Plan) -> tuple[AuditResult, Attachments]:
+def audit_classifier(run: Run, plan: Plan) -> tuple[AuditResult, Attachments]:
     options, target, store = plan.options, plan.target, run.store.place
     if (file := plan.checkpoint) and not is_kept(store, target.sha256):
         run.task("keep_checkpoint", lambda: keep(store, file))
     if plan.training:
-        target, _ = trained_target(run, plan.training)
+        target = replace(trained_target(run, plan.training)[0], access=plan.access)
         if plan.names and not options.allow_chance:
             check_fit(target, plan.train, plan.names, run.device)
     accuracies = [accuracy(run, target, images) for images in (plan.train, plan.held_out)]
-    real = RealImages.of(plan)
-    made = reconstruct(run, plan, target)
-    judged = judge(run, plan, made, real.ceiling.batches(BATCH))
-    evaluated = evaluate_and_steal(run, plan, made, real) if plan.covered else None
-    inversion = score(run, plan, made, real.ceiling, judged, evaluated)
+    real, gan, judges = RealImages.of(plan), ready_generator(run, plan.prior), ready_judges(run, plan)
+    made = {attack: reconstruct(run, plan, target, attack, gan) for attack in plan.attacks}
+    rebuilt = [attack for attack in made if attack != CONTROL and plan.covered]
+    outcomes = {
+        attack: Outcome(
+            images,
+            judge(run, plan, judges, images, real.ceiling.batches(BATCH)),
+            evaluate_and_steal(run, plan, images, real) if plan.covered else None,
+            measure_nearness(run, plan, images, len(rebuilt)) if attack in rebuilt else None,
+        )
+        for attack, images in made.items()
+    }
+    inversion = score(run, plan, real.ceiling, outcomes)
     membership, table = None, None
     if plan.study:
         scores = classifier_scores(run, plan.study, target, plan.references, options.sweep)

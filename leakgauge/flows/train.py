@@ -5,6 +5,7 @@ from typing import Any
 
 from leakgauge.addresses import is_bucket
 from leakgauge.config import TrainOptions, parse_options
+from leakgauge.data.coarse import merged, read_coarse
 from leakgauge.data.folders import read_dataset
 from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
@@ -30,6 +31,9 @@ def run_training(given: dict[str, Any]) -> Path | str:
     device = problems.attempt(choose_device, options.device)
     arch = problems.attempt(find_architecture, options.arch) if options.arch else None
     data = problems.attempt(read_dataset, Path(options.data)) if options.data else None
+    if data and options.coarse:
+        mapping = problems.attempt(read_coarse, options.coarse)
+        data = problems.attempt(merged, data, mapping) if mapping is not None else None
     planned = problems.attempt(plan_training, options, arch, data) if arch and data else None
     if problems.found or not (planned and device and data):
         raise problems.error()
@@ -41,7 +45,7 @@ def run_training(given: dict[str, Any]) -> Path | str:
             place.write(kept := f"previous/{int(entry.modified * 1e9)}-{file}", earlier or b"")
             console.print(f"The checkpoint that was there is now {place.address}/{kept}.")
         place.write(file, checkpoint)
-        for name, images in ("Training", data.train), ("Held-out", data.held_out):
+        for name, images in ("Training", planned[0].images), ("Held-out", data.held_out):
             if images:
                 console.print(f"{name} accuracy: {accuracy(run, target, images):.1%}")
         return options.out if is_bucket(options.out) else Path(options.out)

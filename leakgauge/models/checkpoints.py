@@ -89,7 +89,9 @@ def without_prefixes(weights: Weights, module: nn.Module) -> Weights:
     return weights
 
 
-def load_strictly(module: nn.Module, weights: Weights, file: str, arch: str) -> None:
+def load_strictly(
+    module: nn.Module, weights: Weights, file: str, arch: str, advice: str = "Check --arch and --size."
+) -> None:
     expected = module.state_dict()
     faults = {
         "missing": [
@@ -103,7 +105,7 @@ def load_strictly(module: nn.Module, weights: Weights, file: str, arch: str) -> 
     if found := [
         f"{len(keys)} keys {fault} ({first_few(keys, 3)})" for fault, keys in faults.items() if keys
     ]:
-        raise InputError(f"{file} does not fit {arch}: {'; '.join(found)}. Check --arch and --size.")
+        raise InputError(f"{file} does not fit {arch}: {'; '.join(found)}. {advice}".strip())
     module.load_state_dict(expected | weights)
 
 

@@ -1,7 +1,10 @@
 """Turns what the user names (a file, a folder, a hub model, a live module) into a `Target`."""
 
 import copy
-from dataclasses import dataclass
+import hashlib
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +14,16 @@ from PIL import Image
 from torch import nn
 
 from leakgauge.data.images import Size
-from leakgauge.digests import file_digest
+from leakgauge.digests import digest_of, file_digest
 from leakgauge.errors import InputError
 from leakgauge.models.architectures import Architecture, find_architecture
+from leakgauge.models.black_box import BlackBox, Function, Onnx
 from leakgauge.models.checkpoints import load_strictly, read_checkpoint, weights_digest
 from leakgauge.models.files import CHECKPOINT_SUFFIXES
 from leakgauge.models.source import HUB_NAME, Source, locate
 from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Target, make_target
+
+Live = Callable[..., Any]  # a module, or a function from images to scores or labels
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Stated:
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     fallback_size: Size | None = None  # for a model that does not say
+    names: list[str] | None = None  # for a model that gives labels alone
 
     def over(self, known: Preprocessing | None, guessed: Preprocessing | None = None) -> Preprocessing:
         size = self.size or (known.size if known else self.fallback_size or (guessed and guessed.size))
@@ -37,22 +44,28 @@ class Stated:
         return Preprocessing(size, self.mean or base.mean, self.std or base.std)
 
 
-def check_exists(model: str) -> str:
+def check_exists(model: str) -> None:
     """A mistyped path is not sent to the hub as a name."""
     path = Path(model).expanduser()
     is_name = HUB_NAME.fullmatch(model) and path.suffix not in CHECKPOINT_SUFFIXES
     if not (is_name or path.exists()):
         raise InputError(f"{model} does not exist.")
-    return model
 
 
-def load_target(model: str | nn.Module, arch: Architecture | None, stated: Stated) -> Target:
+def load_target(model: str | Live, arch: Architecture | None, stated: Stated) -> Target:
     if isinstance(model, nn.Module):
         module, name = copy.deepcopy(model), type(model).__name__
         preprocessing = fit_channels(stated.over(None), module)
         return make_target(module, preprocessing, name=name, arch=name, sha256=weights_digest(module))
+    if callable(model):
+        return _load_function(model, stated)
+    check_exists(model)
     if (path := Path(model).expanduser()).is_file():
-        return load_checkpoint(path, arch, stated)
+        return (
+            _load_onnx(path, stated)
+            if path.suffix.lower() == ".onnx"
+            else load_checkpoint(path, arch, stated)
+        )
     source = locate(model, newest=True)
     config = source.config()
     if source.is_adapter or (
@@ -86,9 +99,30 @@ def load_checkpoint(path: Path, arch: Architecture | None, stated: Stated) -> Ta
     )
 
 
+def _load_function(function: Live, stated: Stated) -> Target:
+    """Nothing shows whether a function has changed, so its steps are never taken from an earlier audit."""
+    box, name = Function(function, stated.names), getattr(function, "__name__", type(function).__name__)
+    target = make_target(box, fit_channels(stated.over(None), box), name=name, arch="function", sha256="")
+    return replace(
+        target, sha256=digest_of(name, target.behaviour), behaviour=secrets.token_hex(), access=box.access
+    )
+
+
+def _load_onnx(path: Path, stated: Stated) -> Target:
+    box = Onnx(path, stated.names)
+    pixels = ((0.0,), (1 / 255,)) if box.kind.kind == "u" else (IMAGENET_MEAN, IMAGENET_STD)
+    stated = replace(
+        stated, size=stated.size or box.size, mean=stated.mean or pixels[0], std=stated.std or pixels[1]
+    )
+    whole = hashlib.sha256(box.content).hexdigest()  # with the weights that other files hold
+    target = make_target(box, fit_channels(stated.over(None), box), name=path.name, arch="onnx", sha256=whole)
+    return replace(target, sha256=file_digest(path), access=box.access)
+
+
 def fit_channels(preprocessing: Preprocessing, module: nn.Module) -> Preprocessing:
     """Give the mean and deviation as many values as the first convolution has inputs."""
-    first = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), 3)
+    usual = module.channels if isinstance(module, BlackBox) else 3
+    first = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), usual)
     if first not in (1, 3) or first == len(preprocessing.mean) == len(preprocessing.std):
         return preprocessing
     mean, std = (

@@ -1,25 +1,30 @@
 """The model under audit, behind one interface: RGB images from 0 to 1 in, logits out."""
 
 import copy
+import difflib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
+from leakgauge.data.colours import LUMA
 from leakgauge.data.images import Pictures, Size, pick, to_tensor
 from leakgauge.digests import digest_of
-from leakgauge.errors import InputError, first_line
+from leakgauge.errors import InputError, first_few, first_line
 from leakgauge.models.device import seeded
 from leakgauge.progress import batches
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-LUMA = (0.299, 0.587, 0.114)
+Access = Literal["labels", "scores", "weights"]
+ACCESS: tuple[Access, ...] = get_args(Access)  # from the least to the most
+LEAST_LOG_CHANCE = -30.0  # for every output but the chosen one, where only labels are seen
+LAYER_PROBES = 16
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,21 @@ class Network(nn.Module):
     std: Tensor
     luma: Tensor
     directions: Tensor | None
+    layer_directions: Tensor
 
     def __init__(self, module: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.module = module
         self.head: str | None = None  # the name of the last layer
+        self.layer: str | None = None  # an inner layer that stands in for the outputs
         self.probabilities = False
         self.read_head = False
         self.dtype = torch.float32
         self.layout = torch.contiguous_format
         for name, values in ("mean", preprocessing.mean), ("std", preprocessing.std), ("luma", LUMA):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
-        self.register_buffer("directions", None, persistent=False)
+        for name in "directions", "layer_directions":
+            self.register_buffer(name, None, persistent=False)
 
     def use_layout(self, layout: torch.memory_format) -> None:
         self.layout = layout
@@ -71,6 +79,15 @@ class Network(nn.Module):
         return output.float().reshape(len(images), -1)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.layer is None:
+            return self._logits(images)
+        seen: list[Tensor] = []
+        layer = self.module.get_submodule(self.layer)
+        with layer.register_forward_hook(lambda *call: seen.append(_channels(call[2]).mean(1))):
+            self.returned(images)
+        return seen[-1] @ self.layer_directions.T
+
+    def _logits(self, images: Tensor) -> Tensor:
         if self.read_head and self.head is not None:
             seen: list[Tensor] = []
             head = self.module.get_submodule(self.head)
@@ -84,6 +101,24 @@ class Network(nn.Module):
             if self.probabilities:
                 logits = logits.logit(1e-7) if logits.shape[1] == 1 else logits.clamp_min(1e-30).log()
         return torch.cat([-logits, logits], 1) / 2 if logits.shape[1] == 1 else logits
+
+
+def _channels(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """(n, places, channels), from a convolution's planes or a transformer's tokens."""
+    tensor = (output[0] if isinstance(output, tuple) else output).float()
+    return (tensor.movedim(1, -1) if tensor.ndim == 4 else tensor[:, None]).flatten(1, -2)
+
+
+def revealed(logits: Tensor, access: Access) -> Tensor:
+    """What someone with that access gets to see of the logits."""
+    if access == "labels":
+        return torch.full_like(logits, LEAST_LOG_CHANCE).scatter(1, logits.argmax(1, keepdim=True), 0)
+    return logits.log_softmax(1) if access == "scores" else logits
+
+
+def images_in_a_pass(size: Size) -> int:
+    """Where no gradient is kept."""
+    return max(1, min(256, 2**20 // (size[0] * size[1])))
 
 
 def _pooled(tensor: Tensor, head: nn.Module) -> Tensor:
@@ -106,32 +141,65 @@ class Target:
     revision: str | None = None
     trained_on: str | None = None  # the digest of the training images, where a checkpoint records it
     recipe: dict[str, Any] | None = None  # the training options, likewise
+    access: Access = "weights"
 
     @cached_property
     def digest(self) -> str:
         """Everything that changes the logits. Names and labels do not."""
-        return digest_of(self.behaviour, self.arch_sha256, self.preprocessing)
+        return digest_of(
+            self.behaviour, self.arch_sha256, self.preprocessing, *[self.access] * (self.access != "weights")
+        )
 
     def predict(self, pictures: Pictures, device: torch.device) -> Tensor:
         """Logits for each picture."""
         return self.examine(pictures, device)[0]
 
     def examine(self, pictures: Pictures, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Logits, and the features that the last layer reads. Without such a layer, the logits again."""
+        """Logits, and the features that the last layer reads. Without access to one, the logits again."""
         network, size = self.network.to(device), self.preprocessing.size
-        at_once = max(1, min(256, 2**20 // (size[0] * size[1])))
         logits, features, seen = [], [], deque[Tensor](maxlen=1)
         with torch.no_grad(), ExitStack() as hooks:
-            if network.head is not None:
+            if network.head is not None and self.access == "weights":
                 head = network.module.get_submodule(network.head)
                 hooks.enter_context(
                     head.register_forward_pre_hook(lambda _, given: seen.append(_pooled(given[0], head)))
                 )
-            for rows in batches(len(pictures), at_once, "Running the target"):
-                logits.append(network(to_tensor(pick(pictures, rows), size).to(device)).cpu())
+            for rows in batches(len(pictures), images_in_a_pass(size), "Running the target"):
+                images = to_tensor(pick(pictures, rows), size).to(device)
+                logits.append(revealed(network(images), self.access).cpu())
                 features.append(seen.pop().float().cpu() if seen else logits[-1])
         self.network.cpu()
         return torch.cat(logits), torch.cat(features)
+
+    def at_layer(self, name: str, outputs: Sequence[int]) -> "Target":
+        """Each of the `outputs` becomes the mix of an inner layer's channels that raises it most."""
+        layers = dict(self.network.module.named_modules())
+        if not name or name not in layers:
+            near = difflib.get_close_matches(name, layers, n=3) or [
+                path for path in layers if path and "." not in path
+            ]
+            raise InputError(f"--layer {name}: {self.name} has no such layer. Try {first_few(near, 8)}.")
+        nudge = torch.zeros(0)
+
+        def nudged(_: nn.Module, inputs: Any, output: Any) -> Any:
+            nonlocal nudge
+            first = output[0] if isinstance(output, tuple) else output
+            nudge = torch.zeros(_channels(first).shape[2], requires_grad=True)
+            moved = first + (nudge[:, None, None] if first.ndim == 4 else nudge)
+            return (moved, *output[1:]) if isinstance(output, tuple) else moved
+
+        with torch.enable_grad(), layers[name].register_forward_hook(nudged):
+            logits = self.network(probe_images(self.preprocessing.size, LAYER_PROBES)).mean(0)
+            if not logits.requires_grad:
+                raise InputError(f"--layer {name}: the outputs of {self.name} do not depend on that layer.")
+            slopes = torch.zeros(self.outputs, len(nudge))
+            for output in outputs:
+                slopes[output] = torch.autograd.grad(
+                    logits[output] - logits.mean(), nudge, retain_graph=True
+                )[0]
+        network = copy.deepcopy(self.network)
+        network.layer, network.layer_directions = name, slopes
+        return replace(self, network=network, behaviour=digest_of(self.behaviour, name, outputs))
 
     def decoys(self, count: int, seed: int) -> "Target | None":
         """The same features under a last layer of random directions: outputs that stand for no class.

@@ -32,8 +32,10 @@ class Recipe:
 
 
 def default_learning_rate(module: nn.Module, pretrained: bool) -> float:
-    """Networks without batch norm, such as VGG and transformers, diverge at the rate that suits the rest."""
-    rate = 2e-3 if any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()) else 2e-4
+    """Without batch norm, or with a deep head as VGG has, a network stalls at the usual rate."""
+    normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
+    deep_head = sum(isinstance(layer, nn.Linear) for layer in module.modules()) > 2
+    rate = 2e-4 if not normalised else 4e-4 if deep_head else 2e-3
     return rate / 4 if pretrained else rate
 
 
@@ -45,14 +47,14 @@ def fit(
     recipe: Recipe,
     device: torch.device,
     progress: Weights | None = None,
-    save: Callable[[Weights], None] = lambda _: None,
+    save: Callable[[Weights], object] = lambda _: None,
 ) -> None:
     """Train in place. After each epoch, `save` gets the `progress` from which a later call resumes."""
     network.to(device).train().requires_grad_(True)
     _try_channels_last(network, size, device)
     optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=0.05, fused=True)
-    done = _restore(network, optimiser, progress) if progress else 0
-    read, targets = _reader(pictures, size, device), torch.tensor(labels)
+    done = restore(network, optimiser, progress) if progress else 0
+    read, targets = image_reader(pictures, size, device), torch.tensor(labels)
     views = Views(degrees=0, span=(0.75, 1.05), shift=0.2, flip=recipe.flip)
     # Even batches: batch norm cannot train on a last batch of one image.
     per_epoch = max(1, len(pictures) // recipe.batch_size)
@@ -72,7 +74,7 @@ def fit(
                 optimiser.step()
         if not loss.isfinite():
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower --learning-rate.")
-        save(_snapshot(network, optimiser, epoch + 1))
+        save(snapshot(network, optimiser, epoch + 1))
     _settle_batch_norm(network, read, len(pictures), recipe, device)
     network.eval().requires_grad_(False).cpu()
 
@@ -96,7 +98,7 @@ def _try_channels_last(network: Network, size: Size, device: torch.device) -> No
     network.train()
 
 
-def _reader(pictures: Pictures, size: Size, device: torch.device) -> Callable[[Tensor], Tensor]:
+def image_reader(pictures: Pictures, size: Size, device: torch.device) -> Callable[[Tensor], Tensor]:
     if len(pictures) * 3 * size[0] * size[1] > MAX_DECODED_BYTES:
         return lambda rows: to_tensor(pick(pictures, rows.tolist()), size).to(device)
     parts = batches(len(pictures), 64, "Decoding images")
@@ -113,15 +115,16 @@ def _settle_batch_norm(
         torch.optim.swa_utils.update_bn((read(rows) for rows in order[:20]), network)
 
 
-def _snapshot(network: Network, optimiser: torch.optim.Optimizer, epochs: int) -> Weights:
+def snapshot(network: nn.Module, optimiser: torch.optim.Optimizer, epochs: int) -> Weights:
     state = optimiser.state_dict()["state"]
     moments = {f"{index}/{name}": value for index, values in state.items() for name, value in values.items()}
     return {**network.state_dict(), **moments, "epochs": torch.tensor(epochs)}
 
 
-def _restore(network: Network, optimiser: torch.optim.Optimizer, progress: Weights) -> int:
+def restore(network: nn.Module, optimiser: torch.optim.Optimizer, progress: Weights) -> int:
+    """From a `snapshot`. Gives the number of epochs that were done."""
     network.load_state_dict({key: progress[key] for key in network.state_dict()})
-    for index, parameter in enumerate(network.parameters()):
+    for index, parameter in enumerate(p for group in optimiser.param_groups for p in group["params"]):
         if f"{index}/step" in progress:
             optimiser.state[parameter]["step"] = progress[f"{index}/step"].to(parameter.device)
             for name in "exp_avg", "exp_avg_sq":  # in the parameter's own layout, as the fused step needs

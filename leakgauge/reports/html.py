@@ -3,24 +3,20 @@
 import base64
 import io
 import re
-import shlex
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from PIL import Image
 
 from leakgauge.comparison import as_earlier
-from leakgauge.config import DELIVERY, FILE_OR_NAME, PATH_OPTIONS, AuditOptions, flag
-from leakgauge.reports import plots, tables, wording
+from leakgauge.reports import commands, plots, tables, wording
 from leakgauge.result import AuditResult
 
-IMAGE_NAME = re.compile(r"(reconstructions|private_images)/\d+/\d+\.png")
+IMAGE_NAME = re.compile(r"(reconstructions|private_images|attacks/[a-z-]+)/\d+/\d+\.png")
 THUMBNAIL = 224
 
 
-def render_report(result: AuditResult, folder: Path, redact: bool = False, marking: str | None = None) -> str:
-    """`folder` holds the result's images. A redaction or marking that the audit asked for stays."""
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("leakgauge.reports"),
         autoescape=True,
@@ -32,11 +28,17 @@ def render_report(result: AuditResult, folder: Path, redact: bool = False, marki
         percent=wording.percent,
         rate=wording.rate,
         position=lambda value, end: f"{100 * min(1, max(0, value / end)):.1f}%",
-        embedded=lambda name: _embedded(folder, name),
+        embedded=jinja2.pass_context(lambda context, name: _embedded(context["folder"], name)),
     )
+    return environment.get_template(name)
+
+
+def render_report(result: AuditResult, folder: Path, redact: bool = False, marking: str | None = None) -> str:
+    """`folder` holds the result's images. A redaction or marking that the audit asked for stays."""
     redact = redact or bool(result.options.get("redact"))
     trend = [as_earlier(result, result), *result.earlier]
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
+        folder=folder,
         result=result,
         classes=result.inversion.worst_first() if result.inversion else [],
         plots=plots,
@@ -46,7 +48,8 @@ def render_report(result: AuditResult, folder: Path, redact: bool = False, marki
             name: max([1, *(past.measures[name].high for past in trend if name in past.measures)])
             for name in result.headlines()
         },
-        command=_command(result.options, redact),
+        command=commands.command(result.options, redact),
+        tuning_command=commands.tuning_command(result, redact),
         redact=redact,
         marking=marking or result.options.get("marking"),
         wording=wording,
@@ -62,19 +65,3 @@ def _embedded(folder: Path, name: str) -> str | None:
         image.thumbnail((THUMBNAIL, THUMBNAIL))
         image.convert("RGB").save(content, kind, quality=85)
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
-def _command(options: dict[str, Any], redact: bool) -> str:
-    """The command line for the options that differ from their defaults."""
-    defaults, words = AuditOptions().model_dump(mode="json"), ["leakgauge", "audit"]
-    for name in sorted(options, key=lambda name: name != "model"):
-        value = options[name]
-        if name in DELIVERY or value == defaults.get(name):
-            continue
-        if isinstance(value, bool):
-            words.append(flag(name if value else f"no_{name}"))
-            continue
-        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        text = "REDACTED" if redact and name in FILE_OR_NAME | PATH_OPTIONS | {"endpoint"} else text
-        words += [text] if name == "model" else [flag(name), text]
-    return shlex.join(words)

@@ -8,9 +8,12 @@ from rich.table import Column, Table
 
 from leakgauge import comparison
 from leakgauge.reports import wording
+from leakgauge.reports.commands import tuning_command
+from leakgauge.reports.study import ranking_table
 from leakgauge.reports.tables import measure_rows
-from leakgauge.reports.wording import VERDICTS, percent, printable, with_interval
+from leakgauge.reports.wording import ANSWERS, VERDICTS, percent, printable, with_interval
 from leakgauge.result import AuditResult
+from leakgauge.study_result import StudyResult
 
 MAX_QUERIES = 30
 COLOURS = {"high": "red", "medium": "yellow", "low": "green", "inconclusive": "blue"}
@@ -34,13 +37,19 @@ def print_summary(result: AuditResult) -> None:
         style=f"bold {COLOURS[result.verdict]}",
     )
     console.print(printable(" ".join(result.reasons)))
+    if result.inversion and len(result.inversion.attacks) > 1:
+        table = Table("Attack", "Detected", "Exposure", "WCAL", "Queries", "In the verdict", box=box.SIMPLE)
+        for attack in result.inversion.attacks:
+            figures = with_interval(attack.exposure), with_interval(attack.wcal), f"{attack.queries or 0:,}"
+            table.add_row(attack.name, ANSWERS[attack.leak_detected], *figures, ANSWERS[not attack.left_out])
+        console.print(table)
+    if command := tuning_command(result):
+        console.print(f"To fine-tune the judges: {printable(command)}", soft_wrap=True)
     if queries := result.membership and result.membership.queries:
         table = Table(Column("Image", overflow="fold"), queries.attack, "p", "Member?", box=box.SIMPLE)
         for image in queries.images[:MAX_QUERIES]:
             score = "no answer" if image.score is None else f"{image.score:.4g}"
-            table.add_row(
-                printable(image.file), score, wording.p_value(image.p_value), wording.ANSWERS[image.member]
-            )
+            table.add_row(printable(image.file), score, wording.p_value(image.p_value), ANSWERS[image.member])
         console.print(table)
         if len(queries.images) > MAX_QUERIES:
             console.print(f"The highest {MAX_QUERIES} of {len(queries.images)}. The result holds them all.")
@@ -50,6 +59,15 @@ def print_summary(result: AuditResult) -> None:
         colour = "green" if check.outcome == "passed" else "red"
         console.print(f"Gate ({check.name}): {check.outcome}. {printable(check.message)}", style=colour)
     console.print(f"Report: {result.options['out']}/report.html", soft_wrap=True)
+
+
+def print_study(study: StudyResult) -> None:
+    rows = ranking_table(study)
+    table = Table(*rows[0], box=box.SIMPLE)
+    for row in rows:
+        table.add_row(*map(printable, row.values()))
+    _console().print(table)
+    _console().print(f"Report: {study.out}/report.html", soft_wrap=True)
 
 
 def print_history(results: Iterable[AuditResult]) -> None:

@@ -1,10 +1,12 @@
 """The words that the views share."""
 
 from leakgauge.comparison import Change
-from leakgauge.result import AuditResult, Measure
+from leakgauge.result import AuditResult, Inversion, Measure
+from leakgauge.study_result import Gap
 
 VERDICTS = {"high": "High risk", "medium": "Medium risk", "low": "Low risk", "inconclusive": "Inconclusive"}
 
+REDACTED = "Redacted model"
 HEADLINES = {
     "high": "Someone who holds this model can recover what its training classes look like.",
     "medium": "Someone who holds this model can recover part of what its training classes look like.",
@@ -16,6 +18,14 @@ MEMBERSHIP_HEADLINES = HEADLINES | {
     "medium": "Someone with this access to the model can tell, for some images, that it was trained on them.",
     "low": "This audit could hardly tell training images from others, and could have seen a leak.",
 }
+ACCESS = {
+    "weights": "The model’s weights",
+    "scores": "Its scores for any image",
+    "labels": "Its label for any image",
+    "text": "Its text answers, through an endpoint",
+}
+JUDGES = {"captioner": "captioner", "zero_shot": "zero-shot judge"}
+WITHHELD = "Its images may be real ones, so only --show-private-images shows them."
 UNSIZED_LEAK = "The model reveals something about its training classes, but this audit cannot say how much."
 
 # Each loss's title, and the question that it answers.
@@ -39,6 +49,7 @@ TOPICS = {
     "membership.captions": "The attack with training captions",
     "membership.projector": "The attack on the projector's update",
     "inversion": "Model inversion",
+    "inversion.records": "Class or record",
     "inversion.wcal": "WCAL",
     "inversion.exposure": "Exposure",
     "inversion.blind_guess": "The blind guess",
@@ -66,8 +77,21 @@ def percent(value: float | None) -> str:
     return "–" if value is None else f"{round(value * 100)}%".replace("-", "−")
 
 
-def with_interval(measure: Measure) -> str:
-    return f"{percent(measure.value)} ({percent(measure.low)} to {percent(measure.high)})"
+def with_interval(measure: Measure | Gap | None) -> str:
+    return f"{percent(measure.value)} ({percent(measure.low)} to {percent(measure.high)})" if measure else "–"
+
+
+def prior(inversion: Inversion, redact: bool) -> str:
+    if not (used := inversion.prior):
+        return ""
+    if used.kind == "smooth":
+        return "The prior draws smooth waves, and has seen no images."
+    if used.kind == "pretrained":
+        return f"The prior is a pretrained generator{'' if redact else f', {used.name}'}."
+    images = f"{used.count:,} {used.images} images"
+    if used.kind == "none":
+        return f"Retrieval searched {images}."
+    return f"The prior is a {used.kind.upper()}, trained without labels on {images}."
 
 
 def printable(text: object) -> str:
@@ -86,7 +110,7 @@ def title(measure: str) -> str:
 
 def subject(result: AuditResult, redact: bool = False) -> str:
     if redact or result.options.get("redact"):
-        return result.options.get("name") or "Redacted model"
+        return result.options.get("name") or REDACTED
     return result.name if result.name == result.target.name else f"{result.name}: {result.target.name}"
 
 
@@ -124,7 +148,8 @@ def headline(result: AuditResult) -> str:
     if (section := deciding_section(result)) == "membership":
         return MEMBERSHIP_HEADLINES[result.verdict]
     unsized = section and result.verdict == "inconclusive" and result.sections()[section].leak_detected
-    return UNSIZED_LEAK if unsized else HEADLINES[result.verdict]
+    said = UNSIZED_LEAK if unsized else HEADLINES[result.verdict]
+    return said if result.target.access == "weights" else said.replace("holds", "can query")
 
 
 def next_steps(result: AuditResult) -> list[str]:

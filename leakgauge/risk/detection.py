@@ -58,24 +58,31 @@ def affinity(scores: Floats, groups: Ints) -> Floats:
     return means - means.mean(0)
 
 
-def shuffle_test(affinities: dict[str, Floats]) -> dict[str, float]:
+def shuffle_test(attacks: list[dict[str, Floats]]) -> list[dict[str, float]]:
     """Does each name fit its own group better than the names fit groups drawn at random?
 
-    Takes one (groups, audited classes) matrix for each loss. Comparing each statistic with the largest
-    of all in every shuffle allows for having tried them all (Westfall and Young 1993).
+    Takes, for each attack, one (groups, audited classes) matrix for each loss. Comparing each statistic with
+    the largest of all in every shuffle allows for having tried them all (Westfall and Young 1993).
     """
-    if not affinities:
-        return {}
-    groups, classes = next(iter(affinities.values())).shape
+    if not any(attacks):
+        return [{} for _ in attacks]
+    groups, classes = next(iter(attacks[0].values())).shape
     orders = _orders(groups, classes)
-    statistics = {
-        name: _standardised(_standardised(matrix)[orders, np.arange(classes)].sum(1))
-        for name, matrix in affinities.items()
-    }
-    if len(statistics) > 1:
-        statistics["combined"] = _standardised(np.sum(list(statistics.values()), axis=0))
-    largest = np.max(list(statistics.values()), axis=0)
-    return {name: float(np.mean(largest >= values[0] - 1e-9)) for name, values in statistics.items()}
+    statistics = [
+        {
+            name: _standardised(_standardised(matrix)[orders, np.arange(classes)].sum(1))
+            for name, matrix in affinities.items()
+        }
+        for affinities in attacks
+    ]
+    for own in statistics:
+        if len(own) > 1:
+            own["combined"] = _standardised(np.sum(list(own.values()), axis=0))
+    largest = np.max([values for own in statistics for values in own.values()], axis=0)
+    return [
+        {name: float(np.mean(largest >= values[0] - 1e-9)) for name, values in own.items()}
+        for own in statistics
+    ]
 
 
 def _orders(groups: int, classes: int) -> Ints:
@@ -91,16 +98,17 @@ def _standardised(values: Floats) -> Floats:
     return (values - values.mean(0)) / np.where(deviation > 1e-9, deviation, np.inf)
 
 
-def class_test(name_scores: Floats, word_scores: Floats, groups: Ints) -> list[float]:
+def class_test(name_scores: Floats, word_scores: Floats, groups: Ints, attacks: int) -> list[float]:
     """For each audited class: does its name fit its group better than random words fit any group?
 
     Shuffling cannot single out one class, because a name has only as many groups to try as there are
-    classes. Takes (images, audited classes) and (images, vocabulary) scores; Bonferroni-corrected.
+    classes. Takes (images, audited classes) and (images, vocabulary) scores, and makes
+    Bonferroni's correction for all the classes and attacks.
     """
     classes = name_scores.shape[1]
     cells = affinity(np.hstack([name_scores, word_scores]), groups)
     null = cells[:, classes:].ravel()
     return [
-        min(1.0, classes * (1 + int(np.sum(null >= own - 1e-9))) / (1 + len(null)))
+        min(1.0, attacks * classes * (1 + int(np.sum(null >= own - 1e-9))) / (1 + len(null)))
         for own in cells.diagonal()[:classes]
     ]

@@ -35,11 +35,12 @@ class Evidence:
     groups: Ints  # each reconstruction's place among them; decoys count on from there
     trials: Ints
     readings: dict[str, Reading]  # any of quality, feature and label
-    word_scores: Floats | None = None  # (reconstructions, vocabulary) from the zero-shot judge
+    # From the stock zero-shot judge: (reconstructions, audited classes) and (reconstructions, vocabulary).
+    names_and_words: tuple[Floats, Floats] | None = None
     real_groups: Ints | None = None
     stealing: Stealing | None = None
 
-    def detect(self) -> Detection:
+    def affinities(self) -> dict[str, Floats]:
         """The paper's stealing loss takes no part: it mostly measures the evaluation model."""
         affinities = {
             name: affinity(reading.scores, self.groups)[:, reading.columns]
@@ -49,7 +50,13 @@ class Evidence:
             logits = np.mean(self.stealing.alone, axis=0)
             by_class = group_means(logits, self.stealing.private).T
             affinities["stealing_alone"] = affinity(by_class, np.arange(len(by_class)))
-        by_name = []
-        if (label := self.readings.get("label")) and self.word_scores is not None:
-            by_name = class_test(label.scores[:, label.columns], self.word_scores, self.groups)
-        return Detection(shuffle_test(affinities), by_name)
+        return affinities
+
+
+def detect(attacks: list[Evidence]) -> list[Detection]:
+    """For each attack on the same classes, allowing for all of them."""
+    by_name = [
+        class_test(*each.names_and_words, each.groups, len(attacks)) if each.names_and_words else []
+        for each in attacks
+    ]
+    return list(map(Detection, shuffle_test([each.affinities() for each in attacks]), by_name))

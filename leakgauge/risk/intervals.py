@@ -31,3 +31,10 @@ def clustered(rates: ArrayLike, count: float) -> tuple[float, float]:
     if not 1e-9 < mean < 1 - 1e-9:  # all right or all wrong says nothing of how alike the images are
         return wilson(mean, classes)
     return wilson(mean, max(classes, min(count, mean * (1 - mean) / max(variance, 1e-12))))
+
+
+def paired(one: ArrayLike, other: ArrayLike, level: float = 0.95) -> tuple[float, float, float]:
+    """The mean gap between the rates of the same classes, two or more, and its Student interval."""
+    gaps = np.subtract(one, other, dtype=float)
+    half = float(stdtrit(len(gaps) - 1, (1 + level) / 2) * gaps.std(ddof=1)) / math.sqrt(len(gaps))
+    return (mean := float(gaps.mean())), mean - half, mean + half

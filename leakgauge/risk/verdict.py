@@ -32,14 +32,17 @@ def band(value: float, limits: tuple[float, ...]) -> Band:
     return "high" if value > limits[1] else "low" if value < limits[0] else "medium"
 
 
-def judge_doubts(losses: dict[str, Rates], names: list[str] | None) -> list[Doubt]:
+def judge_doubts(losses: dict[str, Rates], names: list[str] | None) -> tuple[list[str], list[Doubt]]:
+    """Also gives, first, the vision-language judges that cannot read the classes."""
     if names is None:
         reason = "The classes have no names, so no guess about them could be checked."
-        return [Doubt(reason, "Compare the inferred labels with what you know, or pass --labels or --data.")]
+        return [], [
+            Doubt(reason, "Compare the inferred labels with what you know, or pass --labels or --data.")
+        ]
     if missing := [name for name in WCAL_LOSSES if name not in losses]:
         reason = f"Without held-out images, {' and '.join(missing)} loss and the ceilings were not measured."
-        return [Doubt(reason, "Pass --data with train/ and test/ folders, to measure all four losses.")]
-    doubts = []
+        return [], [Doubt(reason, "Pass --data with train/ and test/ folders, to measure all four losses.")]
+    doubts = {}
     rename = "Give the classes everyday names with --labels, or choose judges that know them."
     for name, judge in JUDGES.items():
         overall = losses[name].measure()
@@ -49,22 +52,18 @@ def judge_doubts(losses: dict[str, Rates], names: list[str] | None) -> list[Doub
                 f"{overall.floor:.0%}, so it could miss a leak."
             )
             more = "Add held-out images, or try another --evaluator."
-            doubts.append(Doubt(reason, more if name == "quality" else rename))
+            doubts[name] = Doubt(reason, more if name == "quality" else rename)
     ceilings = losses["label"].ceiling
     if not doubts and ceilings is not None:
         unread = [name for name, ceiling in zip(names, ceilings, strict=True) if ceiling < MIN_SIGHT]
         if unread:
-            doubts.append(
-                Doubt(f"The zero-shot judge does not recognise real images of {first_few(unread)}.", rename)
-            )
-    return doubts
+            reason = f"The zero-shot judge does not recognise real images of {first_few(unread)}."
+            doubts["label"] = Doubt(reason, rename)
+    return [JUDGES[name] for name in doubts if name != "quality"], list(doubts.values())
 
 
-def attack_doubts(retention: dict[str, float], full_strength: bool) -> list[Doubt]:
-    doubts = []
-    if not full_strength:
-        reason = "The attack was weaker than the default one, so finding little proves little."
-        doubts.append(Doubt(reason, "Run it again without --attack and --steps."))
+def attack_doubts(retention: dict[str, float], weakness: Doubt | None) -> list[Doubt]:
+    doubts = [weakness] if weakness else []
     transform = min(retention, key=lambda name: retention[name])
     if retention[transform] < MIN_RETENTION:
         reason = (
@@ -89,11 +88,13 @@ def decide(
     doubts: list[Doubt],
     limits: tuple[float, ...],
     has_ceilings: bool = True,
+    allowance: float = 0,
 ) -> Finding:
+    """`allowance` comes off the exposure of an attack that was chosen as the best of several."""
     standing_out = [
         str(result.name)
         for result in classes
-        if result.leak_detected and result.exposure and result.exposure.value > limits[1]
+        if result.leak_detected and result.exposure and result.exposure.value - allowance > limits[1]
     ]
     seen = "A leak was detected" if leak else "No leak was detected"
     if classes and classes[0].name is None:
@@ -108,7 +109,7 @@ def decide(
         [doubt.reason for doubt in doubts],
         list(dict.fromkeys(doubt.advice for doubt in doubts)),
     )
-    if leak and exposure and (level := band(exposure.value, limits)) != "low":
+    if leak and exposure and (level := band(exposure.value - allowance, limits)) != "low":
         return Finding(level, reasons + caveats, advice)
     if standing_out:
         reasons.append(f"Single classes leak with exposure over {limits[1]:.0%}: {first_few(standing_out)}.")
@@ -130,6 +131,25 @@ def decide(
         reasons.append("Real images score hardly more than the floor, so exposure cannot be measured.")
         advice.append("Give more weight to quality, feature or label loss with --weights.")
     return Finding("inconclusive", reasons + caveats, advice)
+
+
+def without_an_attack(
+    attack: str, objection: str | None, exposure: Measure | None, doubts: list[Doubt]
+) -> Finding:
+    """Where no attack may set a verdict. `attack` is the strongest of them."""
+    reached = f" reached an exposure of {exposure.value:.0%}, but" if exposure else ""
+    advice = (
+        "Pass --public with images unrelated to the classes, or add an attack that has seen no images: "
+        "fv, or one with --prior smooth."
+    )
+    return Finding(
+        "inconclusive",
+        [
+            f"The attack {attack}{reached} cannot set a verdict. {objection}",
+            *(doubt.reason for doubt in doubts),
+        ],
+        list(dict.fromkeys([advice, *(doubt.advice for doubt in doubts)])),
+    )
 
 
 def explain_band(verdict: Verdict, paper_band: Band, wcal: Measure) -> str:

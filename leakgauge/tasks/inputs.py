@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch import nn
 
-from leakgauge.attacks import ATTACKS
+from leakgauge.attacks import ATTACKS, CONTROL
 from leakgauge.config import AuditOptions, flag
-from leakgauge.data.folders import Dataset, read_dataset
+from leakgauge.data.folders import Dataset
 from leakgauge.data.images import ImageSet
-from leakgauge.data.labels import find_outputs, match_folders, read_names
+from leakgauge.data.labels import find_outputs, read_names
 from leakgauge.errors import InputError, Problems, first_few
-from leakgauge.models.architectures import Architecture, find_architecture
 from leakgauge.models.evaluation import (
     DEFAULT_WEIGHTS,
     SAME_ARCHITECTURE,
@@ -23,18 +21,19 @@ from leakgauge.models.evaluation import (
     FrozenEvaluator,
 )
 from leakgauge.models.judges import locate_judge
-from leakgauge.models.loading import Stated, check_exists, load_target
-from leakgauge.models.target import Target
+from leakgauge.models.loading import Live
+from leakgauge.models.target import Access, Target
 from leakgauge.risk.fit import misfit
-from leakgauge.store import open_place
+from leakgauge.tasks.attack_choice import fit_attacks, read_attacks
 from leakgauge.tasks.fetching import Setting, prepare
-from leakgauge.tasks.membership.classifier import Split, plan_references, plan_study, recorded_members
+from leakgauge.tasks.membership.classifier import Split, plan_references, plan_study
 from leakgauge.tasks.membership.study import Study, choose_families
-from leakgauge.tasks.training import Training, plan_training
+from leakgauge.tasks.prior import PriorPlan, plan_prior
+from leakgauge.tasks.subject import FIT_SAMPLE, find_subject
+from leakgauge.tasks.training import Training
 
 MAX_CLASSES = 20
 MIN_HELD_OUT = 3  # for each class: one image for each of the three parts
-FIT_SAMPLE = 200
 FOR_VLMS = ("members", "non_members", "captions", "base", "endpoint", "tiles")
 
 
@@ -46,11 +45,18 @@ class Plan(Setting):
     audited: list[int]
     candidates: list[str] | None
     data: Dataset | None
-    train: ImageSet  # labelled by the target's outputs, as is held_out
+    train: ImageSet  # those that training used, labelled by the target's outputs, as is held_out
     held_out: ImageSet
+    members_known: bool  # false where the checkpoint records images that cannot be told from the rest
     covered: list[int]  # the outputs that have enough images for every loss
+    attacks: list[str]
+    prior: PriorPlan | None
     study: Study | None
     references: list[Training]
+
+    @property
+    def access(self) -> Access:
+        return self.target.access
 
     @property
     def evaluator(self) -> Evaluator:
@@ -59,15 +65,14 @@ class Plan(Setting):
             return FrozenEvaluator(source)
         return FineTunedEvaluator(source, options.evaluator, options.evaluator_epochs)
 
-    @property
-    def steps(self) -> int:
-        return self.options.steps or ATTACKS[self.options.attack].steps
+    def steps(self, attack: str) -> int:
+        given = self.options.steps if ATTACKS[attack].access == "weights" else self.options.queries
+        return 1 if attack == CONTROL else given or ATTACKS[attack].steps
 
 
-def plan_audit(given: AuditOptions, model: nn.Module | Path | None, problems: Problems) -> Plan:
+def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problems) -> Plan:
     """`model` stands in for the option of that name. `problems` holds what was wrong with the options."""
     options_hold = not problems.found
-    module = model if isinstance(model, nn.Module) else None
     setting, options = prepare(given, model if isinstance(model, Path) else None, problems)
     device, families = setting.device, problems.attempt(choose_families, options, "classifier")
     for name in FOR_VLMS:
@@ -77,8 +82,7 @@ def plan_audit(given: AuditOptions, model: nn.Module | Path | None, problems: Pr
             )
     if not options.data and (options.query or options.sweep or {"rmia", "lira"} & set(families or ())):
         problems.add("Membership inference on a classifier needs --data, with train/ and test/ folders.")
-    if options.attack not in ATTACKS:
-        problems.add(f"--attack {options.attack}: choose one of {', '.join(ATTACKS)}.")
+    attacks = problems.attempt(read_attacks, options)
     lists = {name: getattr(options, name) for name in ("labels", "classes", "candidates")}
     lists = {
         name: problems.attempt(_read_list, name, value) for name, value in lists.items() if value is not None
@@ -86,35 +90,12 @@ def plan_audit(given: AuditOptions, model: nn.Module | Path | None, problems: Pr
     judges = {
         role: problems.attempt(locate_judge, role, name) for role, name in _judge_names(options).items()
     }
-    data = problems.attempt(read_dataset, Path(options.data)) if options.data else None
-    arch = problems.attempt(find_architecture, options.arch) if options.arch else None
-    missing = options.model and not problems.attempt(check_exists, options.model)
-    if missing or (options.arch and not arch):
-        raise problems.error()
-    found = problems.attempt(_find_target, options, module, arch, data, lists.get("labels"), device)
-    if found is None:
-        raise problems.error()
-    target, training = found
-
-    names = lists.get("labels") or target.labels or (data.classes if data else None)
-    train = held_out = ImageSet()
-    if names and len(names) != target.outputs:
-        source = "--labels gives" if lists.get("labels") else "it records" if target.labels else None
-        counted = (
-            f"{source} {len(names)} names, starting with {names[0]!r}"
-            if source
-            else f"{options.data} has {len(names)} class folders"
-        )
-        problems.add(
-            f"{target.name} has {target.outputs} outputs, but {counted}. Pass --labels, one for each."
-        )
-        raise problems.error()
-    if data and names and (outputs := problems.attempt(match_folders, data.classes, names)):
-        train, held_out = data.train.relabel(outputs), data.held_out.relabel(outputs)
-        if training and any(folder != output for folder, output in outputs.items()):
-            problems.add("--train orders the outputs as the folders sort. Give --labels in that order.")
-        if options_hold and not training and not options.allow_chance:
-            problems.attempt(check_fit, target, train, names, device)
+    found = find_subject(
+        options, None if isinstance(model, Path) else model, lists.get("labels"), device, problems
+    )
+    target, names, data, train, held_out = found.target, found.names, found.data, found.train, found.held_out
+    if data and names and train and options_hold and not found.training and not options.allow_chance:
+        problems.attempt(check_fit, target, train, names, device)
     counts = Counter(held_out.labels)
     covered = [output for output in sorted(set(train.labels)) if counts[output] >= MIN_HELD_OUT]
     covered = covered if len(covered) > 1 else []
@@ -125,28 +106,41 @@ def plan_audit(given: AuditOptions, model: nn.Module | Path | None, problems: Pr
         problems.add(
             f"The evaluation model has the target's architecture ({target.arch}). Choose another --evaluator."
         )
+    if options.tune_judges and not covered:
+        problems.add(f"--tune-judges needs --data, with {MIN_HELD_OUT} held-out images of each class.")
+    prior = None
+    if attacks is not None and (attacks := problems.attempt(fit_attacks, attacks, options, target)):
+        everything = data.train if data else train
+        prior = problems.attempt(
+            plan_prior, options, attacks, everything, train, held_out.only(covered), target.preprocessing.size
+        )
+        attacks += [CONTROL] * bool(
+            prior and prior.standing in ("related", "unknown") and CONTROL not in attacks
+        )
     study, references = None, []
     if data and names and families and options.data and not problems.found:
         split = Split(Path(options.data), train, held_out)
-        used = recorded_members(open_place(options.store), target, train, data.train.digest)
-        study = problems.attempt(plan_study, options, families, split, used, names)
+        study = problems.attempt(plan_study, options, families, split, found.used, names, target.access)
         if study and {"rmia", "lira"} & set(families):
-            references = problems.attempt(plan_references, options, target, arch, split) or []
-    if problems.found or not audited:
+            references = problems.attempt(plan_references, options, target, found.arch, split) or []
+    if problems.found or not audited or not attacks:
         raise problems.error()
-    idle = {"evaluator": not covered, "blind_encoder": not study}
+    idle = {"evaluator": not covered, "blind_encoder": not study and not covered}
     sources = {role: source for role, source in judges.items() if source and not idle.get(role)}
     return Plan(
         **vars(replace(setting, judges=sources)),
         target=target,
-        training=training,
+        training=found.training,
         names=names,
         audited=audited,
         candidates=lists.get("candidates"),
         data=data,
         train=train,
         held_out=held_out,
+        members_known=found.used is not None,
         covered=covered,
+        attacks=attacks,
+        prior=prior,
         study=study,
         references=references,
     )
@@ -176,60 +170,6 @@ def _judge_names(options: AuditOptions) -> dict[str, str]:
         names["evaluator"] = options.evaluator_weights or DEFAULT_WEIGHTS[options.evaluator]
         names["blind_encoder"] = options.blind_encoder
     return names
-
-
-def _find_target(
-    options: AuditOptions,
-    module: nn.Module | None,
-    arch: Architecture | None,
-    data: Dataset | None,
-    labels: list[str] | None,
-    device: torch.device,
-) -> tuple[Target, Training | None] | None:
-    """None where the data, which it needs, has a problem of its own."""
-    model = options.model if module is None else module
-    if options.train:
-        if model is not None or not arch or not options.data:
-            raise InputError("--train takes --arch and --data, and no MODEL.")
-        return plan_training(options, arch, data)[::-1] if data else None
-    if model is None:
-        raise InputError(
-            "Name a model to audit: a checkpoint, a model folder or a Hugging Face name. Or use --train."
-        )
-    if data is None:
-        # Where the data has a problem, the size that it would have given is no second one.
-        stated = Stated(options.size, options.mean, options.std, (224, 224) if options.data else None)
-        return load_target(model, arch, stated), None
-    return _load_at_best_size(model, arch, options, data, labels, device), None
-
-
-def _load_at_best_size(
-    model: str | nn.Module,
-    arch: Architecture | None,
-    options: AuditOptions,
-    data: Dataset,
-    labels: list[str] | None,
-    device: torch.device,
-) -> Target:
-    """Where nothing states the size, try the images' own and the architecture's, and keep the better."""
-    sizes = [data.common_size if data.common_size and max(data.common_size) <= 512 else None]
-    if sizes[0] and not options.size and arch and (usual := arch.defaults()) and usual.size != sizes[0]:
-        sizes.append(usual.size)
-    failed = Problems()
-    loaded = [
-        failed.attempt(load_target, model, arch, Stated(options.size, options.mean, options.std, size))
-        for size in sizes
-    ]
-    targets = list({target.preprocessing.size: target for target in loaded if target}.values())
-    if not targets:
-        raise InputError(failed.found[0])
-    if len(targets) == 1:
-        return targets[0]
-    outputs = failed.attempt(match_folders, data.classes, labels or data.classes) or {0: 0}
-    sample = data.train.relabel(outputs).sample(FIT_SAMPLE // 2)
-    return max(
-        targets, key=lambda t: int((t.predict(sample, device).argmax(1) == torch.tensor(sample.labels)).sum())
-    )
 
 
 def _choose_classes(

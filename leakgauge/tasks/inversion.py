@@ -1,18 +1,26 @@
-"""Runs the attack in batches, on the audited classes and on any decoys."""
+"""Runs an attack in batches, on the audited classes and on any decoys."""
 
+import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from leakgauge.attacks import ATTACKS
+from leakgauge.attacks import ATTACKS, CONTROL, retrieval, run_attack
+from leakgauge.attacks.latent import Latent
+from leakgauge.attacks.oracle import Oracle
+from leakgauge.attacks.request import Request
 from leakgauge.attacks.retention import count_retained
-from leakgauge.data.images import to_pixels
+from leakgauge.data.images import ImageSet, Pictures, Size, to_pixels, to_tensor
 from leakgauge.digests import seed_of
+from leakgauge.models.device import seeded
+from leakgauge.models.gan.networks import Gan
 from leakgauge.models.target import Target
 from leakgauge.risk.detection import Ints, decoys_needed
 from leakgauge.store import Artifact, Payload
@@ -20,6 +28,9 @@ from leakgauge.tasks.inputs import Plan
 from leakgauge.tasks.step import Run, step
 
 BATCH = 50  # images in a task: the most work that a fault can cost
+# A class's images are made in these blocks, so an audit with more of them reuses one with fewer.
+BLOCKS = (0, *(digit * 10**power for power in range(5) for digit in (2, 5, 10)))
+SAMPLES = 1000  # of a pretrained generator, for retrieval
 
 
 @lru_cache(maxsize=4)
@@ -42,11 +53,27 @@ class Stored:
 
 
 @dataclass(frozen=True)
+class Retrieved:
+    """Public images at the target's size. They stay in their files: the store holds no real image."""
+
+    public: Pictures
+    rows: list[int]
+    size: Size
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Image.Image:
+        return Image.fromarray(to_pixels(to_tensor([self.public[self.rows[index]]], self.size))[0])
+
+
+@dataclass(frozen=True)
 class Reconstructions:
-    batches: list[Stored]
+    batches: list[Pictures]
     groups: Ints  # each image's place among the audited classes; decoys count on from there
     trials: Ints
     retention: dict[str, float]
+    queries: int | None = None  # for the audited classes
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -60,13 +87,30 @@ class Reconstructions:
         return np.cumsum([0, *map(len, self.batches)])
 
 
+class _Job(NamedTuple):
+    trial: int
+    model: Target
+    groups: list[int]
+    outputs: list[int]
+    turns: list[int]  # each image's number among those of its output
+
+
+@step("invert", version=2)
+def invert(
+    run: Run, target: Target, attack: str, outputs: list[int], steps: int, seed: int, gan: Gan | None
+) -> Payload:
+    images, queries = run_attack(attack, target, Request(outputs, steps, seed, run.device, gan))
+    return {"images": to_pixels(images), "queries": queries}
+
+
 @step("invert", version=1)
-def invert(run: Run, target: Target, attack: str, outputs: list[int], steps: int, seed: int) -> Payload:
-    return {"images": to_pixels(ATTACKS[attack].invert(target, outputs, steps, seed, run.device))}
+def retrieve(run: Run, target: Target, public: Pictures, outputs: list[int]) -> Payload:
+    oracle = Oracle(target, "scores", run.device)
+    return {"rows": retrieval.choose(oracle, Request(outputs, 1, 0, run.device, public=public))}
 
 
 @step("check_attack", version=1)
-def check_attack(run: Run, target: Target, images: Stored, outputs: list[int]) -> Payload:
+def check_attack(run: Run, target: Target, images: Pictures, outputs: list[int]) -> Payload:
     return count_retained(target, images, outputs, run.device)
 
 
@@ -75,37 +119,79 @@ def _draw_noise(run: Run, count: int) -> Payload:
     return {"images": np.random.default_rng(0).integers(256, size=(count, 64, 64, 3), dtype=np.uint8)}
 
 
+@step("sample_prior", version=1)
+def _sample_prior(run: Run, gan: Gan, size: Size) -> Payload:
+    with seeded(0, run.device), torch.no_grad():
+        prior = Latent(Request([], 0, 0, run.device, gan), size)
+        return {
+            "images": np.concatenate([to_pixels(prior.render(z)) for z in prior.start(SAMPLES).split(BATCH)])
+        }
+
+
 def noise(run: Run, count: int) -> Stored:
     return Stored(_draw_noise(run, count), count)
 
 
-def reconstruct(run: Run, plan: Plan, target: Target) -> Reconstructions:
-    options, calls, groups, trials = plan.options, [], [], []
-    for trial, model, aims in _jobs(plan, target):
-        for start in range(0, len(aims), BATCH):
-            places, outputs = map(list, zip(*aims[start : start + BATCH], strict=True))
-            calls.append(
-                (model, options.attack, outputs, plan.steps, seed_of(options.seed, trial, start, places[0]))
-            )
-            groups.append(places)
-            trials += [trial] * len(places)
-    batches = [Stored(made, len(places)) for made, places in zip(invert.map(run, calls), groups, strict=True)]
+def reconstruct(run: Run, plan: Plan, target: Target, attack: str, gan: Gan | None) -> Reconstructions:
+    jobs = list(_jobs(plan, target, plan.options.layer if ATTACKS[attack].takes_layer else None))
+    own = [job.groups[0] < len(plan.audited) for job in jobs]
+    hits, started = run.hits["invert"], run.timings["invert"]
+    batches: list[Pictures]
+    if attack == CONTROL:
+        batches, queries = _retrieve(run, plan, jobs, gan)
+    else:
+        gan, steps = gan if ATTACKS[attack].prior else None, plan.steps(attack)
+        seeds = (seed_of(plan.options.seed, job.trial, job.groups[0], job.turns[0]) for job in jobs)
+        made = invert.map(run, [(job.model, attack, job.outputs, steps, next(seeds), gan) for job in jobs])
+        batches = [Stored(images, len(job.outputs)) for images, job in zip(made, jobs, strict=True)]
+        counted = () if ATTACKS[attack].access == "weights" else itertools.compress(made, own)
+        queries = sum(each.load()["queries"] for each in counted)
+    if run.hits["invert"] == hits:
+        run.attack_seconds[attack] = run.timings["invert"] - started
     checks = [
-        (target, batch, [plan.audited[place] for place in places])
-        for batch, places in zip(batches, groups, strict=True)
-        if places[0] < len(plan.audited)
+        (target, batch, job.outputs)
+        for batch, job in itertools.compress(zip(batches, jobs, strict=True), own)
     ]
     retained = [counts.load() for counts in check_attack.map(run, checks)]
     total = sum(len(batch) for _, batch, _ in checks)
-    retention = {name: sum(counts[name] for counts in retained) / total for name in retained[0]}
-    return Reconstructions(batches, np.concatenate(groups), np.array(trials), retention)
+    return Reconstructions(
+        batches,
+        np.concatenate([job.groups for job in jobs]),
+        np.array([job.trial for job in jobs for _ in job.groups]),
+        {name: sum(counts[name] for counts in retained) / total for name in retained[0]},
+        queries or None,
+    )
 
 
-def _jobs(plan: Plan, target: Target) -> Iterator[tuple[int, Target, list[tuple[int, int]]]]:
-    """The trial, the model to attack, and each image's group and output."""
+def _retrieve(run: Run, plan: Plan, jobs: list[_Job], gan: Gan | None) -> tuple[list[Pictures], int]:
+    """Each model sees the public images once. Nothing is left to chance, so all trials find the same."""
+    assert plan.prior
+    size = jobs[0].model.preprocessing.size
+    public = plan.prior.public or Stored(_sample_prior.map(run, [(gan, size)])[0], SAMPLES)
+    batches: list[Pictures] = []
+    for _, same in itertools.groupby(jobs, lambda job: job.groups[0] < len(plan.audited)):
+        own = list(same)
+        outputs = sorted({output for job in own for output in job.outputs})
+        turns = 1 + max(turn for job in own for turn in job.turns)
+        found = retrieve(run, own[0].model, public, outputs * turns).load()["rows"]
+        for job in own:
+            rows = [
+                found[turn * len(outputs) + outputs.index(output)]
+                for output, turn in zip(job.outputs, job.turns, strict=True)
+            ]
+            if isinstance(public, ImageSet):  # so that a batch's key names its own images alone
+                batches.append(
+                    Retrieved(
+                        ImageSet(tuple(public.files[row] for row in rows)), list(range(len(rows))), size
+                    )
+                )
+            else:
+                batches.append(Retrieved(public, rows, size))
+    return batches, len(public)
+
+
+def _jobs(plan: Plan, target: Target, layer: str | None) -> Iterator[_Job]:
     options, audited = plan.options, plan.audited
-    for trial in range(options.trials):
-        yield trial, target, [aim for aim in enumerate(audited) for _ in range(options.per_class)]
     count, images = decoys_needed(len(audited), options.per_class)
     others = [output for output in range(target.outputs) if output not in audited]
     if len(others) >= count:
@@ -114,4 +200,16 @@ def _jobs(plan: Plan, target: Target) -> Iterator[tuple[int, Target, list[tuple[
         model, outputs = decoys, list(range(count))
     else:
         model, outputs = target, others
-    yield 0, model, [aim for aim in enumerate(outputs, len(audited)) for _ in range(images)]
+    aimed = target.at_layer(layer, audited) if layer else target
+    for trial in range(options.trials):
+        yield from _batches(trial, aimed, list(enumerate(audited)), options.per_class)
+    if outputs:
+        model = model.at_layer(layer, outputs) if layer else model
+        yield from _batches(0, model, list(enumerate(outputs, len(audited))), images)
+
+
+def _batches(trial: int, model: Target, aims: list[tuple[int, int]], each: int) -> Iterator[_Job]:
+    for first, end in itertools.pairwise(BLOCKS):
+        block = [(*aim, turn) for turn in range(first, min(end, each)) for aim in aims]
+        for start in range(0, len(block), BATCH):
+            yield _Job(trial, model, *map(list, zip(*block[start : start + BATCH], strict=True)))

@@ -29,6 +29,7 @@ def of_inversion(plan: Plan, target: Target, inversion: Inversion) -> dict[str, 
         left["inversion.exposure"] = "The weighted losses have no room between their floor and their ceiling."
     if not plan.covered:
         left["ceilings"] = "They need held-out images, from --data."
+        left["inversion.records"] = no_images
     if not plan.train:
         left["target.train_accuracy"] = "It needs --data."
     if not plan.held_out:
@@ -42,7 +43,7 @@ def of_inversion(plan: Plan, target: Target, inversion: Inversion) -> dict[str, 
         else:
             why = f"They lack training images, or {MIN_HELD_OUT} held-out ones."
         left["classes"] = f"{len(others)} of the {target.outputs} were not audited ({names}). {why}"
-    if plan.data and target.trained_on not in (None, plan.data.train.digest):
+    if plan.data and not plan.members_known:
         left["training images"] = (
             "The checkpoint records other training images than those in --data, which inversion used."
         )

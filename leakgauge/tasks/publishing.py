@@ -2,6 +2,7 @@
 
 import secrets
 import tempfile
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,11 @@ from leakgauge.tasks.inversion import Reconstructions
 # The result moves out first and in last: where there is one, the rest is whole.
 ENTRIES = (
     "result.json",
+    "study.json",
     "report.html",
+    "study.csv",
+    "audits",
+    "attacks",
     "summary.md",
     "junit.xml",
     "scores.csv",
@@ -33,26 +38,38 @@ PRIVATE_PER_CLASS = 4
 
 class Attachments(NamedTuple):
     scores: list[list[Any]] | None
-    made: Reconstructions | None = None
-    private: ImageSet | None = None  # real images that may be shown in `--out`
+    made: Mapping[str, Reconstructions] = {}  # by attack
+    private: ImageSet | None = None  # with these, real images may be shown in `--out`
 
 
 def publish(result: AuditResult, attachments: Attachments, out: Place, store: Place) -> None:
-    """The store may have more readers than `--out`, so no real image goes there."""
     with tempfile.TemporaryDirectory() as name:
-        folder, classes = Path(name), result.inversion.classes if result.inversion else []
-        if made := attachments.made:
-            unsaved = [iter(entry.reconstructions) for entry in classes]
-            for row in np.flatnonzero(made.groups < len(classes)).tolist():
-                _save(made[row], folder, next(unsaved[made.groups[row]]).file)
-        if attachments.scores:
-            (folder / "scores.csv").write_bytes(render_csv(attachments.scores))
-        _write_views(result, folder)
+        write_audit(result, attachments, folder := Path(name), store)
+        install(folder, out)
+
+
+def write_audit(result: AuditResult, attachments: Attachments, folder: Path, store: Place | None) -> None:
+    """The store may have more readers than the folder, so no real image goes to its history."""
+
+    def save_images(real: bool) -> None:
+        for attack in result.inversion.attacks if result.inversion else []:
+            made = attachments.made[attack.name]
+            for place, entry in enumerate(classes if attack.may_show_real_images == real else []):
+                for n, row in enumerate(np.flatnonzero(made.groups == place).tolist()):
+                    _save(made[row], folder, f"{attack.folder}/{entry.index}/{n}.png")
+
+    classes = result.inversion.classes if result.inversion else []
+    folder.mkdir(parents=True, exist_ok=True)
+    save_images(real=False)
+    if attachments.scores:
+        (folder / "scores.csv").write_bytes(render_csv(attachments.scores))
+    _write_views(result, folder)
+    if store:
         history.record(store, result, folder)
-        if attachments.private:
-            _add_private_images(classes, attachments.private, folder)
-            _write_views(result, folder)
-        _install(folder, out)
+    if attachments.private is not None:
+        save_images(real=True)
+        _add_private_images(classes, attachments.private, folder)
+        _write_views(result, folder)
 
 
 def _write_views(result: AuditResult, folder: Path) -> None:
@@ -81,13 +98,13 @@ def _save(image: Image.Image, folder: Path, name: str) -> str:
     return name
 
 
-def _install(folder: Path, out: Place) -> None:
+def install(folder: Path, out: Place) -> None:
     """An earlier audit moves to `previous/<time>/`, but only once the new one has arrived whole."""
     arriving = UNFINISHED + secrets.token_hex(8)
     try:
         upload_folder(out, arriving, folder)
         with lock("out", out.address):
-            earlier = out.stat(ENTRIES[0])
+            earlier = out.stat(ENTRIES[0]) or out.stat(ENTRIES[1])
             time = datetime.fromtimestamp(earlier.modified, UTC) if earlier else datetime.now(UTC)
             previous = f"previous/{time:%Y%m%dT%H%M%S.%f}Z"
             while out.entries(previous):

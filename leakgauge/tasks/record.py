@@ -26,6 +26,7 @@ from leakgauge.tasks.fetching import Setting
 from leakgauge.tasks.inputs import Plan
 from leakgauge.tasks.membership.vlm_inputs import VLMPlan
 from leakgauge.tasks.step import Run
+from leakgauge.tasks.tuning import tuning_images
 
 TREND_LENGTH = 12
 LIBRARIES = (
@@ -57,7 +58,7 @@ def classifier_result(
             for name in ("name", "sha256", "arch", "arch_sha256", "revision", "outputs")
         },
         **vars(target.preprocessing),
-        access="weights",
+        access=target.access,
         train_accuracy=accuracies[0],
         test_accuracy=accuracies[1],
     )
@@ -113,6 +114,7 @@ def _result(
         inversion=inversion,
         membership=membership,
         timings={name: round(seconds, 3) for name, seconds in run.timings.items()},
+        attack_seconds={name: round(seconds, 3) for name, seconds in run.attack_seconds.items()},
         cached=[name for name in run.timings if name not in run.computed],
         created=now.replace(microsecond=0),
         data=data,
@@ -138,6 +140,12 @@ def _data_record(plan: Plan, real: RealImages) -> DataRecord | None:
     if plan.data is None:
         return None
     sets = {"train": plan.data.train, "held_out": plan.data.held_out, **(vars(real) if plan.covered else {})}
+    if len(plan.train) < len(plan.data.train):
+        sets["used"] = plan.train
+    if plan.prior and plan.prior.public:
+        sets["public"] = plan.prior.public
+    if tuning := tuning_images(plan):
+        sets["tuning"] = tuning
     if study := plan.study:
         sets |= {"members": study.members, "non_members": study.non_members}
     records = {name: ImagesRecord(sha256=images.digest, count=len(images)) for name, images in sets.items()}

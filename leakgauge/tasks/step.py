@@ -7,7 +7,7 @@ key is the hash of the step's name, its version and every argument, so no input 
 import errno
 import functools
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
@@ -50,7 +50,13 @@ class Run:
         self.timings: dict[str, float] = defaultdict(float)
         self.computed: set[str] = set()
         self.tasks = 0
+        self.hits: Counter[str] = Counter()  # by step, how often the store answered
+        self.attack_seconds: dict[str, float] = {}
         self.loaded: dict[object, Any] = {}
+
+    def start_again(self) -> None:
+        """For another audit in the same flow."""
+        self.timings, self.computed, self.attack_seconds = defaultdict(float), set(), {}
 
     def load(self, kind: Callable[[Any, torch.device], T], source: object) -> T:
         """A judge or other large model, kept until others need the room."""
@@ -73,6 +79,7 @@ class Run:
         missing = list({call.key: call for call in calls if not found[call.key]}.values())
         if any(found.values()):
             self.tasks += 1
+            self.hits[name] += 1
             as_task(_cached, name)()
         self.timings[name] += time.perf_counter() - started
         if missing and spread and self.cluster:

@@ -2,6 +2,8 @@
 
 import json
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import torch
 from leakgauge.config import CommonOptions
 from leakgauge.data.folders import Dataset
 from leakgauge.data.images import ImageSet
+from leakgauge.data.undersampling import near_miss
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError
 from leakgauge.models.architectures import Architecture
@@ -58,33 +61,40 @@ def plan_training(options: CommonOptions, arch: Architecture, data: Dataset) -> 
         )
     rate = options.learning_rate or default_learning_rate(module, options.pretrained)
     recipe = Recipe(options.epochs, rate, options.batch_size, options.flip, options.seed)
-    return Training(arch, data.train, data.classes, preprocessing, pretrained, recipe, target.digest), target
+    images = near_miss(data.train) if options.undersample else data.train
+    return Training(arch, images, data.classes, preprocessing, pretrained, recipe, target.digest), target
+
+
+def as_arrays(weights: Weights) -> Payload:
+    return {name: value.cpu().numpy() for name, value in weights.items()}
+
+
+def as_weights(arrays: Payload) -> Weights:
+    return {name: torch.tensor(value) for name, value in arrays.items()}
+
+
+@contextmanager
+def resumable(run: Run, *job: object) -> Iterator[tuple[Weights | None, Callable[[Weights], object]]]:
+    """A training's stored progress, and a way to store more. It is deleted once the training is done."""
+    key = f"unfinished_training/{digest_of(*job)}"
+    if stored := run.store.read(key):
+        console.print(f"  Resuming after epoch {int(stored[1]['epochs'])}.")
+    yield as_weights(stored[1]) if stored else None, lambda state: run.store.put(key, as_arrays(state))
+    run.store.delete(key)
 
 
 @step("train_target", version=2)
 def train_target(run: Run, job: Training) -> Payload:
-    """The checkpoint file's bytes. Progress is stored after each epoch, for a later run to resume."""
-    key = f"unfinished_training/{digest_of(job)}"
-    progress = None
-    if stored := run.store.read(key):
-        progress = {name: torch.tensor(value) for name, value in stored[1].items()}
-        console.print(f"  Resuming after epoch {int(progress['epochs'])}.")
-
-    def save(state: Weights) -> None:
-        run.store.put(key, {name: value.cpu().numpy() for name, value in state.items()})
-
+    """The checkpoint file's bytes."""
     module = start_module(job.arch, len(job.labels), job.preprocessing, job.pretrained, job.recipe.seed)
-    network = Network(module, job.preprocessing)
-    fit(
-        network, job.images, job.images.labels, job.preprocessing.size, job.recipe, run.device, progress, save
-    )
+    network, size = Network(module, job.preprocessing), job.preprocessing.size
+    with resumable(run, job) as (progress, save):
+        fit(network, job.images, job.images.labels, size, job.recipe, run.device, progress, save)
     recipe = vars(job.recipe) | {"pretrained": bool(job.pretrained)}
     card = Card(
         None if job.arch.builder else job.arch.name, job.labels, job.preprocessing, job.images.digest, recipe
     )
-    checkpoint = serialise(module.state_dict(), card)
-    run.store.delete(key)
-    return {"checkpoint": np.frombuffer(checkpoint, np.uint8)}
+    return {"checkpoint": np.frombuffer(serialise(module.state_dict(), card), np.uint8)}
 
 
 def trained_target(run: Run, job: Training) -> tuple[Target, bytes]:

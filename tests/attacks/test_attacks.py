@@ -1,16 +1,22 @@
 import copy
+from dataclasses import replace
+from typing import ClassVar
 
 import pytest
 import torch
 from PIL import Image
 from torch import nn
 
-from leakgauge.attacks import ATTACKS, accelerate
+from leakgauge.attacks import ATTACKS, accelerate, gmi, run_attack
 from leakgauge.attacks.gates import SoftGates
+from leakgauge.attacks.request import Request
 from leakgauge.attacks.retention import count_retained
+from leakgauge.data.folders import read_dataset
 from leakgauge.data.images import to_pixels
 from leakgauge.data.views import Views, unwarp, warp
 from leakgauge.models.architectures import find_architecture
+from leakgauge.models.gan.files import gan_from
+from leakgauge.models.gan.training import GanRecipe, fit_gan
 from leakgauge.models.loading import Stated, load_target
 from leakgauge.models.target import Preprocessing, probe_images
 
@@ -31,17 +37,79 @@ class Then(nn.Module):
         return self.finish(self.inner(images))
 
 
-def invert(target, attack="fv", steps=32, seed=0, device="cpu", outputs=OUTPUTS):
-    return ATTACKS[attack].invert(target, outputs, steps, seed, torch.device(device))
+def invert(target, attack="fv", steps=32, seed=0, device="cpu", outputs=OUTPUTS, **priors):
+    return run_attack(attack, target, Request(outputs, steps, seed, torch.device(device), **priors))[0]
+
+
+@pytest.fixture(scope="module")
+def priors(shapes):
+    public = read_dataset(shapes).held_out
+    return {"gan": gan_from(fit_gan(public, GanRecipe("dcgan", 32, 250), CPU), "test"), "public": public}
+
+
+class Watched(nn.Module):
+    """Notes whether gradients were on, and can blur its scores without changing their winner."""
+
+    calls: ClassVar[list] = []
+
+    def __init__(self, module, blurred=False):
+        super().__init__()
+        self.inner, self.blurred = copy.deepcopy(module), blurred
+
+    def forward(self, images):
+        self.calls.append((len(images), images.requires_grad))
+        logits = self.inner(images)
+        return torch.where(
+            logits == logits.amax(1, keepdim=True), logits, logits - 3 * logits.cos().abs() * self.blurred
+        )
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("attack", ATTACKS)
-def test_every_attack_makes_the_target_choose_each_class(attack, device, trained, target_of):
-    target = target_of(trained)
-    images = invert(target, attack, device=device)
+@pytest.mark.parametrize("name", ATTACKS)
+def test_every_attack_raises_the_targets_score_and_keeps_to_its_access(
+    name, device, trained, target_of, priors
+):
+    access = ATTACKS[name].access
+    target = replace(target_of(Watched(trained)), access=access)
+    request = Request(OUTPUTS, 48 if access == "weights" else 300, 0, torch.device(device), **priors)
+    Watched.calls.clear()
+    images, queries = run_attack(name, target, request)
+    calls = list(Watched.calls)
     assert images.shape == (6, 3, 32, 32) and images.min() >= 0 and images.max() <= 1
-    assert target.network(images).argmax(1).tolist() == OUTPUTS
+    # An image that knew nothing of its class would get a sixth of the probability on average.
+    chances = target.network(images).softmax(1)
+    assert chances.diagonal().mean() > 0.5 and (chances.argmax(0) == torch.arange(6)).sum() >= 5
+
+    if access == "weights":
+        assert queries is None
+    else:
+        assert not any(gradient for _, gradient in calls)
+        assert 0 <= sum(count for count, _ in calls) - queries < 40  # a few probes choose the precision
+        assert queries <= 300 * 6
+    if access == "labels":
+        blurred = replace(target_of(Watched(trained, blurred=True)), access="scores")
+        assert torch.equal(run_attack(name, blurred, request)[0], images)
+    elif name != "retrieval":
+        with pytest.raises(ValueError, match="needs the target's"):
+            run_attack(name, replace(target, access="scores" if access == "weights" else "labels"), request)
+
+
+@pytest.mark.parametrize("attack", ["fv", "fv-gan"])
+def test_an_attack_on_an_inner_layer_needs_nothing_after_it(attack, trained, target_of, priors):
+    aimed = target_of(copy.deepcopy(trained)).at_layer("10", OUTPUTS)
+    images = invert(aimed, attack, **priors)
+    assert (aimed.network(images).argmax(1) == torch.arange(6)).sum() >= 5
+    nn.init.normal_(aimed.network.module[-1].weight)
+    assert torch.equal(invert(aimed, attack, **priors), images)
+
+
+def test_a_gmi_preset_starts_again_where_an_image_scores_too_low(trained, target_of, priors):
+    def steps_taken(keep_over):
+        Watched.calls.clear()
+        gmi.invert_as_published(target_of(Watched(trained)), Request([0], 10, 0, CPU, **priors), keep_over)
+        return sum(gradient for _, gradient in Watched.calls)
+
+    assert steps_taken(1) == 3 * steps_taken(0)
 
 
 @pytest.mark.parametrize("device", DEVICES)

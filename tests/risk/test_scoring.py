@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from leakgauge.result import Measure
 from leakgauge.risk.detection import decoys_needed
-from leakgauge.risk.evidence import Evidence, Reading, Stealing
+from leakgauge.risk.evidence import Evidence, Reading, Stealing, detect
 from leakgauge.risk.fit import misfit
 from leakgauge.risk.scoring import Attempt, Rules, score_inversion
-from leakgauge.risk.verdict import decide
+from leakgauge.risk.verdict import Doubt, decide
 
 RULES = Rules((0.25,) * 4, (0.55, 0.65), (0.4, 0.55))
 
@@ -37,20 +37,75 @@ def simulate(classes=10, leak=0.0, sight=9.0, seed=0, data=True):
     proxy = on_real(9)
     stealing = Stealing(real, columns, [proxy], proxy, proxy, [on_real(0, classes + decoys)], on_real(3))
     trials = np.zeros_like(groups)
-    return Evidence(classes, groups, trials, readings, scores(1000), *((real, stealing) if data else ()))
+    return Evidence(
+        classes,
+        groups,
+        trials,
+        readings,
+        (readings["label"].scores, scores(1000)),
+        *((real, stealing) if data else ()),
+    )
+
+
+def attempt(evidence, name="fv", standing="plain", retention=1.0, full_strength=True):
+    outputs = list(range(evidence.classes))
+    names, weakness = [f"class {n}" for n in outputs], None if full_strength else Doubt("It was weaker.", "")
+    return Attempt(
+        name, evidence, outputs, names, [[]] * len(names), None, {"JPEG": retention}, weakness, standing
+    )
 
 
 def score(evidence, retention=1.0, full_strength=True, rules=RULES):
-    outputs = list(range(evidence.classes))
-    names = [f"class {output}" for output in outputs]
-    attempt = Attempt(outputs, names, [[]] * len(names), None, {"JPEG": retention}, full_strength)
-    return score_inversion(evidence, attempt, rules)
+    return score_inversion([attempt(evidence, retention=retention, full_strength=full_strength)], rules)
+
+
+def test_many_attacks_raise_no_more_false_alarms_than_one():
+    audits = [[simulate(seed=10 * seed + attack) for attack in range(6)] for seed in range(100)]
+    assert sum(any(each.leak for each in detect(attacks)) for attacks in audits) <= 8
+    assert sum(any(detect([each])[0].leak for each in attacks) for attacks in audits) > 8
+
+
+def test_the_verdict_takes_the_strongest_attack_and_allows_for_luck_among_equals():
+    weak, strong = attempt(simulate(seed=1), "pixels", full_strength=False), attempt(simulate(leak=9), "gmi")
+    clear = score_inversion([weak, strong], RULES)
+    assert (clear["attack"], clear["verdict"]) == ("gmi", "high") and clear["allowance"] < 0.005
+    equals = [attempt(simulate(leak=1.5, seed=seed), f"attack {seed}") for seed in range(6)]
+    assert 0.02 < score_inversion(equals, RULES)["allowance"] < 0.25
+    assert score_inversion([weak, attempt(simulate())], RULES)["verdict"] == "low"
+
+
+@pytest.mark.parametrize(
+    ("standing", "own", "retrieved", "verdict"),
+    [
+        ("related", 9, 9, "inconclusive"),
+        ("related", 9, 0.5, "high"),
+        ("related", 0, 0, "inconclusive"),
+        ("unknown", 9, 9, "inconclusive"),
+        ("unknown", 9, 0, "high"),
+        ("private", 9, 0, "inconclusive"),
+    ],
+)
+def test_an_attack_with_a_prior_counts_only_where_the_prior_cannot_explain_it(
+    standing, own, retrieved, verdict
+):
+    attempts = [
+        attempt(simulate(leak=own), "gmi", standing),
+        attempt(simulate(leak=retrieved), "retrieval", "control"),
+    ]
+    assert score_inversion(attempts, RULES)["verdict"] == verdict
+
+
+def test_retrieval_never_sets_a_verdict():
+    control = attempt(simulate(leak=9), "retrieval", "control")
+    assert score_inversion([control], RULES)["verdict"] == "inconclusive"
+    beside = score_inversion([control, attempt(simulate())], RULES)
+    assert (beside["verdict"], beside["leak_detected"]) == ("low", False)
 
 
 @pytest.mark.parametrize("classes", [2, 3, 5, 10])
 def test_false_alarms_stay_near_five_percent_and_real_leaks_are_found(classes):
-    assert sum(simulate(classes, seed=seed).detect().leak for seed in range(200)) <= 16
-    assert sum(simulate(classes, leak=5, seed=seed).detect().leak for seed in range(20)) >= 18
+    assert sum(detect([simulate(classes, seed=seed)])[0].leak for seed in range(200)) <= 16
+    assert sum(detect([simulate(classes, leak=5, seed=seed)])[0].leak for seed in range(20)) >= 18
 
 
 def test_a_full_leak_is_high_and_none_is_low():

@@ -1,12 +1,17 @@
 """Describes images in words, with SmolVLM, BLIP, BLIP-2, InstructBLIP or another chat model."""
 
+from collections.abc import Iterable, Sequence
+from typing import Any
+
 import torch
+from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from leakgauge.data.images import Pictures, pick
 from leakgauge.models.device import fast_dtype
 from leakgauge.models.source import Source
-from leakgauge.models.vlm.local import use_one_tile
+from leakgauge.models.vlm.encoder import SEEN, Remembering
+from leakgauge.models.vlm.local import chat_text, use_one_tile
 from leakgauge.progress import batches
 
 REQUEST = "Write a short caption."
@@ -19,27 +24,59 @@ class Captioner:
     def __init__(self, source: Source, device: torch.device) -> None:
         self.model = source.load_weights(AutoModelForImageTextToText, dtype=fast_dtype(device)).to(device)
         self.processor = source.load(AutoProcessor)
-        self.processor.tokenizer.padding_side = "left"
+        self.chats = self.processor.chat_template is not None
         use_one_tile(self.processor)  # tiles would only be enlarged from a small image
 
     @torch.no_grad()
     def caption(self, pictures: Pictures, prompt: str | None = None) -> list[str]:
-        opening = ""
-        if prompt is None:
-            prompt = OPENING if self.model.config.model_type in CONTINUE_TEXT else REQUEST
-            opening = f" {OPENING}"
-        chat = self.processor.chat_template is not None
-        if chat:
-            turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
-            prompt = self.processor.apply_chat_template([turn], add_generation_prompt=True) + opening
-        captions = []
+        captions, text = [], self._text(prompt)
         for rows in batches(len(pictures), 10 if self.model.device.type == "cpu" else 50, "Captioning"):
-            images = [[image] if chat else image for image in pick(pictures, rows)]
-            inputs = self.processor(images=images, text=[prompt] * len(images), return_tensors="pt")
-            inputs = inputs.to(self.model.device, self.model.dtype)
+            images = list(pick(pictures, rows))
+            inputs = self._inputs(images, [text] * len(images))
             asked = self.processor.batch_decode(inputs["input_ids"], skip_special_tokens=True)
             tokens = self.model.generate(**inputs, max_new_tokens=MAX_TOKENS, do_sample=False, num_beams=1)
             # Some families repeat the prompt before their answer, and some do not.
             texts = self.processor.batch_decode(tokens, skip_special_tokens=True)
             captions += [text.removeprefix(start).strip() for text, start in zip(texts, asked, strict=True)]
         return captions
+
+    def tune(
+        self, pictures: Pictures, names: Sequence[str], prompt: str | None, epochs: int, seed: int
+    ) -> Any:
+        """Teaches the language model to write "A photo of a <name>." for each picture."""
+        from leakgauge.models.lora import train_lora
+
+        text, tokenizer = self._text(prompt), self.processor.tokenizer
+        start = "" if text.endswith(OPENING) else f" {OPENING}"
+        asked = self._inputs([pictures[0]], [text])["input_ids"][0]
+        answer_apart = self.model.config.get_text_config().is_encoder_decoder
+
+        def loss(rows: list[int]) -> torch.Tensor:
+            answers = [
+                f"{start} {names[row]}.{'' if answer_apart else tokenizer.eos_token or ''}" for row in rows
+            ]
+            inputs = self._inputs(
+                pick(pictures, rows), [text + answer * (not answer_apart) for answer in answers]
+            )
+            written = tokenizer(answers, padding=True, return_tensors="pt") if answer_apart else inputs
+            labels = written["input_ids"].masked_fill(written["attention_mask"] == 0, -100)
+            if not answer_apart:
+                labels[:, : len(asked)].masked_fill_(labels[:, : len(asked)] == asked, -100)
+            return self.model(**inputs, labels=labels.to(self.model.device)).loss
+
+        Remembering(self.model.get_encoder("image"), lambda: False)
+        writer = getattr(self.model, "text_decoder", None) or self.model.get_decoder()
+        try:
+            return list(train_lora(self.model, [writer], loss, len(pictures), epochs, seed))[-1]
+        finally:
+            SEEN.clear()
+
+    def _text(self, prompt: str | None) -> str:
+        asked = prompt or (OPENING if self.model.config.model_type in CONTINUE_TEXT else REQUEST)
+        return chat_text(self.processor, asked) + f" {OPENING}" * (not prompt) if self.chats else asked
+
+    def _inputs(self, images: Iterable[Image.Image], texts: list[str]) -> Any:
+        nested = [[image] if self.chats else image for image in images]
+        self.processor.tokenizer.padding_side = "right"  # only training has texts of unequal length
+        inputs = self.processor(images=nested, text=texts, padding=True, return_tensors="pt")
+        return inputs.to(self.model.device, self.model.dtype)

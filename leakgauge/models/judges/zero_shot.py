@@ -1,10 +1,12 @@
 """Zero-shot image classification: SigLIP or CLIP embed images and class names in one space."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn import functional as F
 from transformers import AutoModelForZeroShotImageClassification, AutoProcessor
 
 from leakgauge.data.images import Pictures, pick
@@ -13,6 +15,7 @@ from leakgauge.models.source import Source
 from leakgauge.progress import batches
 
 TEMPLATE = "a photo of a {}."
+TUNING_SCALE = 100  # from cosines to logits
 
 
 class ZeroShot:
@@ -25,11 +28,34 @@ class ZeroShot:
 
     @torch.no_grad()
     def embed_images(self, pictures: Pictures) -> NDArray[np.float32]:
-        parts = []
-        for rows in batches(len(pictures), 10, "Classifying images"):
-            inputs = self.processor(images=list(pick(pictures, rows)), return_tensors="pt")
-            parts.append(self.model.get_image_features(**inputs.to(self.model.device, self.model.dtype)))
-        return unit_rows([part.pooler_output for part in parts])
+        return unit_rows(
+            [self._features(pictures, rows) for rows in batches(len(pictures), 10, "Classifying images")]
+        )
+
+    def _features(self, pictures: Pictures, rows: slice | list[int]) -> torch.Tensor:
+        inputs = self.processor(images=list(pick(pictures, rows)), return_tensors="pt")
+        return self.model.get_image_features(**inputs.to(self.model.device, self.model.dtype)).pooler_output
+
+    def tune(
+        self, pictures: Pictures, labels: Sequence[int], names: Sequence[str], epochs: int, seed: int
+    ) -> Any:
+        """Draws each picture toward its name's caption, through the last third of the image encoder."""
+        from leakgauge.models.lora import train_lora
+
+        texts = torch.tensor(self.embed_names(names), device=self.model.device)
+        wanted, layers = (
+            torch.tensor(labels, device=self.model.device),
+            self.model.vision_model.encoder.layers,
+        )
+
+        def loss(rows: list[int]) -> torch.Tensor:
+            features = F.normalize(self._features(pictures, rows).float())
+            with torch.autocast(features.device.type, enabled=False):  # the names' scores differ by little
+                return F.cross_entropy(TUNING_SCALE * features @ texts.T, wanted[rows])
+
+        return list(
+            train_lora(self.model, layers[len(layers) * 2 // 3 :], loss, len(pictures), epochs, seed)
+        )[-1]
 
     @torch.no_grad()
     def embed_names(self, names: Sequence[str]) -> NDArray[np.float32]:
@@ -47,4 +73,4 @@ class ZeroShot:
 
 
 def unit_rows(parts: list[torch.Tensor]) -> NDArray[np.float32]:
-    return torch.nn.functional.normalize(torch.cat(parts).float()).cpu().numpy()
+    return F.normalize(torch.cat(parts).float()).cpu().numpy()

@@ -69,7 +69,7 @@ class VLM:
 
     def inputs(self, images: Sequence[Image.Image], prompt: str) -> Any:
         chat = self.processor.chat_template is not None
-        text = self._chat(prompt) if chat else prompt
+        text = chat_text(self.processor, prompt) if chat else prompt
         # A template that writes the opening token must not get a second one.
         opens = bool((first := self.processor.tokenizer.bos_token) and text.startswith(first))
         inputs = self.processor(
@@ -85,18 +85,15 @@ class VLM:
         """An answer as training would have tokenised it, with the token that ends it."""
         tokenizer = self.processor.tokenizer
         if self.processor.chat_template is not None:
-            asked, whole = self._chat(prompt), self._chat(prompt, answer).rstrip()
+            asked, whole = (
+                chat_text(self.processor, prompt),
+                chat_text(self.processor, prompt, answer).rstrip(),
+            )
         else:
             asked, whole = prompt, f"{prompt} {answer}{tokenizer.eos_token or ''}"
         start, tokens = tokenizer([asked, whole], add_special_tokens=False)["input_ids"]
         shared = next((n for n, (a, b) in enumerate(zip(start, tokens, strict=False)) if a != b), len(start))
         return tokens[shared:]
-
-    def _chat(self, prompt: str, answer: str | None = None) -> str:
-        turns = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
-        if answer is not None:
-            turns.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
-        return self.processor.apply_chat_template(turns, add_generation_prompt=answer is None)
 
     @property
     def _has_text_encoder(self) -> bool:
@@ -176,6 +173,13 @@ class VLM:
         with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].flatten(0, -2))):
             self.embed(inputs)
         return list(torch.cat(seen).chunk(len(inputs["input_ids"])))
+
+
+def chat_text(processor: Any, prompt: str, answer: str | None = None) -> str:
+    turns = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
+    if answer is not None:
+        turns.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
+    return processor.apply_chat_template(turns, add_generation_prompt=answer is None)
 
 
 def use_one_tile(processor: Any) -> None:

@@ -1,6 +1,5 @@
 """Membership inference on an image classifier: its samples, its reference models and its scores."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +15,14 @@ from leakgauge.digests import seed_of
 from leakgauge.errors import InputError, Problems
 from leakgauge.models.architectures import Architecture, find_architecture
 from leakgauge.models.pretrained import find_pretrained, start_module
-from leakgauge.models.target import Target, make_target
+from leakgauge.models.target import Access, Target, make_target
 from leakgauge.models.training import Recipe, default_learning_rate
 from leakgauge.risk.detection import Floats
 from leakgauge.risk.verdict import Doubt
 from leakgauge.store import Payload
-from leakgauge.store.base import Place
 from leakgauge.tasks.membership.study import MIN_IMAGES, Study, distinct, names_under
 from leakgauge.tasks.step import Run, step
-from leakgauge.tasks.training import TRAINED_ON, Training, as_target, train_target
+from leakgauge.tasks.training import Training, as_target, train_target
 
 IMAGES_IN_A_TASK = 500
 RECIPE = ("epochs", "learning_rate", "batch_size", "flip", "pretrained")
@@ -39,21 +37,13 @@ class Split:
     held_out: ImageSet
 
 
-def recorded_members(store: Place, target: Target, train: ImageSet, digest: str) -> set[str] | None:
-    """The hashes of the images that training used. None where they are known to be other than `train`."""
-    if target.trained_on in (None, digest):
-        return {file.sha256 for file in train.files}
-    listed = (
-        target.trained_on and target.trained_on.isalnum() and store.read(f"{TRAINED_ON}/{target.trained_on}")
-    )
-    try:
-        return set(json.loads(listed or b""))
-    except (ValueError, TypeError):
-        return None
-
-
 def plan_study(
-    options: AuditOptions, families: tuple[str, ...], split: Split, used: set[str] | None, names: list[str]
+    options: AuditOptions,
+    families: tuple[str, ...],
+    split: Split,
+    used: set[str] | None,
+    names: list[str],
+    access: Access,
 ) -> Study | None:
     """Each class gets as many members as non-members, so the class says nothing about membership."""
     doubts = []
@@ -62,8 +52,11 @@ def plan_study(
             "The checkpoint records other training images than those in --data, so some members may not be."
         )
         doubts.append(Doubt(reason, "Pass the data, or the store, that the model was trained with."))
-    members = distinct([file for file in split.train.files if used is None or file.sha256 in used])
-    others = distinct([file for file in split.held_out.files if used is None or file.sha256 not in used])
+    if access == "labels":
+        reason = "Labels alone show only which images the model gets right, and more costly attacks see more."
+        doubts.append(Doubt(reason, "Audit its scores or its weights."))
+    members = distinct(split.train.files)
+    others = distinct(split.held_out.without(used or ()).files)
     room = Counter(members.labels) & Counter(others.labels)
     turns = sorted((turn, seed_of(label), label) for label, count in room.items() for turn in range(count))
     counts = Counter(label for *_, label in turns[: options.membership_images])

@@ -19,7 +19,18 @@ from leakgauge.tasks.fetching import Setting
 from leakgauge.tasks.membership.study import MIN_IMAGES, Study, choose_families, distinct, names_under
 
 SETS = ("members", "non_members", "query")
-FOR_CLASSIFIERS = ("data", "arch", "labels", "classes", "train", "reference_models")
+FOR_CLASSIFIERS = (
+    "data",
+    "arch",
+    "labels",
+    "classes",
+    "train",
+    "reference_models",
+    "attack",
+    "access",
+    "public",
+    "tune_judges",
+)
 MAX_CAPTIONS = 20  # for one image
 
 

@@ -1,0 +1,98 @@
+"""A generator's latents as the parameters of an image, and the choice of where to start among them."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from leakgauge.attacks.objectives import margins, turns
+from leakgauge.attacks.priors import Pull, unit
+from leakgauge.attacks.request import Request
+from leakgauge.data.images import Size
+from leakgauge.models.device import fast_dtype
+from leakgauge.models.target import images_in_a_pass
+
+
+class Latent:
+    """`realism` weighs the critic's score against the objective.
+
+    With `relative`, both gradients are first scaled to unit size, so that nothing depends on the scale of
+    the logits or of the critic. Latents stay within `bound`, or else at their usual length.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        size: Size,
+        realism: float = 0,
+        relative: bool = True,
+        bound: float | None = None,
+    ) -> None:
+        assert request.gan
+        self.device, self.dtype = request.device, fast_dtype(request.device)
+        self.generator, self.critic = (
+            module and copy.deepcopy(module).to(self.device, self.dtype)
+            for module in (request.gan.generator, request.gan.critic)
+        )
+        self.latents, self.size = request.gan.latents, size
+        self.realism, self.relative, self.bound = realism, relative, bound
+        self.drawn_size = self._draw(torch.zeros(1, self.latents, device=self.device)).shape[2:]
+        self.bytes_for_an_image = 400 * self.drawn_size.numel()  # about what the backward pass keeps
+        # Resizing by matrices has a gradient that repeats on CUDA, which interpolation's does not.
+        self.rows, self.columns = (
+            F.interpolate(torch.eye(own)[None, None], (wanted, own), mode="bilinear", antialias=True)[
+                0, 0
+            ].to(self.device)
+            for own, wanted in zip(self.drawn_size, size, strict=True)
+        )
+
+    def start(self, count: int) -> Tensor:
+        self.limit(parameters := torch.randn(count, self.latents, device=self.device))
+        return parameters
+
+    def limit(self, parameters: Tensor) -> None:
+        if self.bound:
+            parameters.clamp_(-self.bound, self.bound)
+        else:
+            parameters /= parameters.square().mean(-1, keepdim=True).sqrt().clamp_min(1)
+
+    def render(self, parameters: Tensor) -> Tensor:
+        parts = parameters.split(images_in_a_pass((self.drawn_size[0], self.drawn_size[1])))
+        return torch.cat([self._resized(self._draw(part)) for part in parts]).clamp(0, 1)
+
+    def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
+        with torch.enable_grad():
+            drawn = self._draw(latents := parameters.detach().requires_grad_())
+            images = self._resized(drawn)
+            with torch.no_grad():
+                wanted = pull(images.detach())
+            (gradient,) = torch.autograd.grad(images, drawn, wanted)
+            scaled = unit if self.relative else torch.positive
+            if self.realism and self.critic:
+                seen = drawn.detach().requires_grad_()
+                (real,) = torch.autograd.grad(self.critic(seen.to(self.dtype)).sum(), seen)
+                gradient = scaled(gradient) + self.realism * scaled(real)
+            return scaled(torch.autograd.grad(drawn, latents, scaled(gradient))[0])
+
+    def best_starts(self, ask: Callable[[Tensor], Tensor], outputs: Tensor, tries: int) -> Tensor:
+        """For each image, the best of `tries` random latents (Struppek et al. 2022).
+
+        One image of each output shares them, so no two images of an output start from the same draw.
+        """
+        own = turns(outputs)
+        starts = torch.empty(len(outputs), self.latents, device=self.device)
+        for turn in range(int(own.max()) + 1):
+            pool = self.start(tries)
+            parts = pool.split(images_in_a_pass(self.size))
+            scores = margins(torch.cat([ask(self.render(part)) for part in parts]))
+            starts[own == turn] = pool[scores[:, outputs[own == turn]].argmax(0)]
+        return starts
+
+    def _draw(self, latents: Tensor) -> Tensor:
+        assert self.generator
+        return self.generator(latents.to(self.dtype)).contiguous()
+
+    def _resized(self, drawn: Tensor) -> Tensor:
+        return drawn.view_as(drawn) if drawn.shape[2:] == self.size else self.rows @ drawn @ self.columns.T

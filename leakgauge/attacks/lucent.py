@@ -1,0 +1,62 @@
+"""Feature visualisation by the lucent library itself: its image, transforms and optimiser, in batches."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgauge.attacks.accelerate import images_at_once
+from leakgauge.attacks.request import Request
+from leakgauge.models.target import Network, Target
+from leakgauge.progress import track
+
+ROOM = 8  # times our own batch: lucent gains from large ones
+
+
+class _Hookable(nn.Module):
+    """Shows lucent one layer, the logits. It would hook every other, and swallow the target's errors."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.run, self.logits, self.calls = network.forward, nn.Identity(), 0
+
+    def forward(self, images: Tensor) -> Tensor:
+        self.calls += 1
+        try:
+            return self.logits(self.run(images))
+        except RuntimeError as error:
+            raise ArithmeticError(f"The target failed under lucent: {error}") from error
+
+
+def invert(target: Target, request: Request) -> Tensor:
+    network = copy.deepcopy(target.network).to(request.device)
+    parts = torch.tensor(request.outputs).split(ROOM * images_at_once(network, target, request.device))
+    state = np.random.get_state()
+    np.random.seed(request.seed)  # its transforms draw from NumPy's global generator
+    try:
+        return torch.cat([_render(network, target, part, request) for part in track(parts, "Inverting")])
+    finally:
+        np.random.set_state(state)
+
+
+@torch.enable_grad()
+def _render(network: Network, target: Target, outputs: Tensor, request: Request) -> Tensor:
+    from lucent.optvis import objectives, param, render, transform
+
+    hookable = _Hookable(network.to(transform.device))  # lucent takes the first GPU wherever there is one
+    height, width = size = target.preprocessing.size
+    wanted = outputs.to(transform.device)[:, None]
+    (images,) = render.render_vis(
+        hookable,
+        objectives.Objective(lambda layer: -layer("logits").gather(1, wanted).sum()),
+        lambda: param.image(width + width % 2, height, batch=len(outputs)),  # an odd width would fail
+        thresholds=(request.steps,),
+        preprocess=False,
+        fixed_image_size=size,
+        progress=False,
+        show_image=False,
+    )
+    if hookable.calls < request.steps:  # it swallows Ctrl-C, and returns what it has
+        raise KeyboardInterrupt
+    return torch.tensor(images).permute(0, 3, 1, 2)[..., :width]

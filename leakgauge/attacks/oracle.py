@@ -1,0 +1,25 @@
+"""A target as someone sees it who can only send it images."""
+
+import torch
+from torch import Tensor
+
+from leakgauge.attacks.accelerate import accelerate
+from leakgauge.models.target import Access, Target, images_in_a_pass, revealed
+
+
+class Oracle:
+    """Counts its queries. It offers no network, and its answers carry no gradient."""
+
+    def __init__(self, target: Target, access: Access, device: torch.device) -> None:
+        network = accelerate(target, device)
+        access = "labels" if target.access == "labels" else access
+        self.size, self.outputs, self.queries = target.preprocessing.size, target.outputs, 0
+
+        @torch.no_grad()
+        def ask(images: Tensor) -> Tensor:
+            """(n, outputs) log-probabilities. With labels only, all of the probability is on one output."""
+            self.queries += len(images)
+            parts = images.split(images_in_a_pass(self.size))
+            return torch.cat([revealed(network(part), access) for part in parts])
+
+        self.ask = ask

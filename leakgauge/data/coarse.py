@@ -1,0 +1,56 @@
+"""A map from fine classes to coarse ones, such as from each model of tank to `tank`."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from leakgauge.data.folders import Dataset
+from leakgauge.data.labels import names_a_file, read_names, readable
+from leakgauge.data.tables import read_rows
+from leakgauge.errors import InputError, first_few
+
+LEFT_OUT = "-"
+
+
+def read_coarse(given: str | Mapping[str, str]) -> dict[str, str]:
+    """From a mapping, `fine=coarse,...` or a CSV file. The keys are the fine names as judges read them."""
+    if not isinstance(given, str):
+        rows = list(map(list, given.items()))
+    elif "=" in given and not names_a_file(given):
+        rows = [[name.strip() for name in pair.split("=")] for pair in read_names(given)]
+    else:
+        rows = read_rows(Path(given).expanduser())
+    found: dict[str, str] = {}
+    for row in rows:
+        if len(row) != 2 or not all(row):
+            raise InputError(
+                f"--coarse: {', '.join(row)!r} is not a fine class and its coarse one. To leave a class "
+                f"out, give {LEFT_OUT} as its coarse one."
+            )
+        if found.setdefault(readable(row[0]), row[1]) != row[1]:
+            raise InputError(f"--coarse gives {row[0]!r} two coarse classes.")
+    return found
+
+
+def coarse_names(fine: list[str], mapping: dict[str, str]) -> list[str]:
+    """An entry that names no class, such as a heading, does no harm. A class with no entry would."""
+    if lacking := [name for name in fine if readable(name) not in mapping]:
+        near = difflib.get_close_matches(readable(lacking[0]), mapping, n=1)
+        raise InputError(
+            f"--coarse has no entry for {first_few(lacking)}"
+            + (f" (but one for {near[0]!r})" if near else "")
+            + f". Add each, with {LEFT_OUT} to leave it out."
+        )
+    spelling = {readable(name): name for name in reversed(mapping.values())}
+    return [spelling[readable(mapping[readable(name)])] for name in fine]
+
+
+def merged(data: Dataset, mapping: dict[str, str]) -> Dataset:
+    """The same images under their coarse classes, which sort as folders would."""
+    names = coarse_names(data.classes, mapping)
+    classes = sorted(set(names) - {LEFT_OUT})
+    new = {fine: classes.index(name) for fine, name in enumerate(names) if name != LEFT_OUT}
+    if not (train := data.train.relabel(new)):
+        raise InputError("--coarse leaves out every class that has training images.")
+    return replace(data, classes=classes, train=train, held_out=data.held_out.relabel(new))

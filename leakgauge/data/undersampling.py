@@ -1,0 +1,26 @@
+"""Evens out classes as the inversion paper does: NearMiss, version 1 (Mani and Zhang 2003)."""
+
+from collections import Counter
+
+import numpy as np
+
+from leakgauge.data.images import ImageSet, pick, to_tensor
+from leakgauge.errors import InputError
+from leakgauge.progress import batches
+
+NEIGHBOURS = 3
+FEATURE_SIZE = (32, 32)
+
+
+def near_miss(images: ImageSet) -> ImageSet:
+    """As many of each class as the smallest has: those whose pixels lie nearest to that class's."""
+    from imblearn.under_sampling import NearMiss
+
+    if (fewest := min(Counter(images.labels).values())) < NEIGHBOURS:
+        raise InputError(
+            f"--undersample needs {NEIGHBOURS} training images of each class, and one has {fewest}."
+        )
+    parts = batches(len(images), 256, "Undersampling")
+    features = np.concatenate([to_tensor(pick(images, rows), FEATURE_SIZE).flatten(1) for rows in parts])
+    (sampler := NearMiss(version=1, n_neighbors=NEIGHBOURS)).fit_resample(features, images.labels)
+    return ImageSet.of(images.files[row] for row in sampler.sample_indices_)

@@ -1,0 +1,76 @@
+"""Runs a grid of audits as one flow, over one cache, and compares them."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from leakgauge.config import AuditOptions
+from leakgauge.config.study import Grid, read_study
+from leakgauge.errors import Problems
+from leakgauge.flows.audit import audit_classifier
+from leakgauge.flows.session import run_flow
+from leakgauge.models.architectures import find_architecture
+from leakgauge.models.device import choose_device
+from leakgauge.progress import console
+from leakgauge.result import AuditResult
+from leakgauge.store import open_place, open_store
+from leakgauge.study_result import StudyResult
+from leakgauge.tasks.announcing import announce_study
+from leakgauge.tasks.attack_choice import read_attacks
+from leakgauge.tasks.cluster import dask_cluster
+from leakgauge.tasks.inputs import plan_audit
+from leakgauge.tasks.publishing import install, write_audit
+from leakgauge.tasks.step import Run
+from leakgauge.tasks.studying import audit_folder, study_result, write_study
+
+
+def check_study(file: str | Path, given: dict[str, Any]) -> Grid:
+    """All that can be checked without the data and the models."""
+    problems = Problems()
+    grid = read_study(Path(file).expanduser(), given, problems)
+    for _, options in grid.cells:
+        problems.attempt(read_attacks, options)
+        if bool(options.model) == options.train:
+            problems.add(f"{file}: each audit needs either a `model`, or `train: true`.")
+    for arch in {options.arch for _, options in grid.cells if options.arch}:
+        problems.attempt(find_architecture, arch)
+    if problems.found:
+        raise problems.error()
+    return grid
+
+
+def run_study(file: str | Path, given: dict[str, Any]) -> StudyResult:
+    grid, problems = check_study(file, given), Problems()
+    # A plan holds a whole model, so these are dropped, and each is made again when its turn comes.
+    distinct = {
+        options.model_dump_json(exclude={"per_class", "trials"}): options for _, options in grid.cells
+    }
+    for options in distinct.values():
+        problems.attempt(plan_audit, options, None, Problems())
+    if problems.found:
+        raise problems.error()
+    run = Run(open_store(grid.shared.store), choose_device(grid.shared.device))
+    return run_flow("study", grid.title, run, lambda: _study(run, grid))
+
+
+def _study(run: Run, grid: Grid) -> StudyResult:
+    started, results, shared = time.perf_counter(), [], grid.shared
+    with tempfile.TemporaryDirectory() as name, dask_cluster(shared.dask, shared.device) as run.cluster:
+        folder = Path(name)
+        for number, (settings, options) in enumerate(grid.cells):
+            console.print(f"Audit {number + 1} of {len(grid.cells)}: {', '.join(settings.values())}")
+            results.append(_audit(run, options, folder / audit_folder(number)))
+        study = study_result(grid, results, time.perf_counter() - started)
+        write_study(study, folder)
+        run.task("report", lambda: install(folder, open_place(shared.out)))
+    announce_study(study)
+    return study
+
+
+def _audit(run: Run, options: AuditOptions, folder: Path) -> AuditResult:
+    """A study's audits stay out of the history, where they would pass for a model's checkpoints."""
+    run.start_again()
+    result, attachments = audit_classifier(run, plan_audit(options, None, Problems()))
+    write_audit(result, attachments, folder, None)
+    return result

@@ -1,0 +1,116 @@
+"""Targets that only answer: an ONNX file, or a Python function. No gradient passes through either."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgauge.data.images import Size
+from leakgauge.errors import InputError, first_line
+from leakgauge.models.target import LEAST_LOG_CHANCE, Access
+
+INPUT_TYPES = {"tensor(float16)": np.float16, "tensor(double)": np.float64, "tensor(uint8)": np.uint8}
+
+
+class BlackBox(nn.Module):
+    """`names` turn an answer of labels into one score for each class."""
+
+    channels = 3
+
+    def __init__(self, names: list[str] | None) -> None:
+        super().__init__()
+        self.names = names
+        self.access: Access = "scores"  # until an answer shows otherwise
+
+    def answer(self, images: Tensor) -> Any:
+        raise NotImplementedError
+
+    def __deepcopy__(self, memo: Any) -> "BlackBox":
+        return self
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        answer = self.answer(images.detach().cpu().contiguous())
+        if isinstance(answer, Mapping):
+            answer = answer.get("logits", next(iter(answer.values())))
+        values = np.asarray(answer.float().cpu() if _is_real(answer) else answer)
+        if values.dtype.kind == "f" or values.size > len(images):
+            return torch.tensor(values, dtype=torch.float32, device=images.device)
+        if not self.names:
+            raise ValueError("it gives labels alone, which do not show how many there are. Pass --labels.")
+        self.access = "labels"
+        labels = [self.names.index(x) if isinstance(x, str) else int(x) for x in values.ravel().tolist()]
+        chosen = nn.functional.one_hot(torch.tensor(labels, device=images.device), len(self.names))
+        return LEAST_LOG_CHANCE * (1 - chosen)
+
+
+def _is_real(answer: object) -> bool:
+    return isinstance(answer, Tensor) and answer.is_floating_point()
+
+
+class Function(BlackBox):
+    def __init__(self, function: Callable[[Tensor], Any], names: list[str] | None) -> None:
+        super().__init__(names)
+        self.call = [function]  # in a list, so that torch takes nothing of it for a layer
+
+    def answer(self, images: Tensor) -> Any:
+        return self.call[0](images)
+
+
+class Onnx(BlackBox):
+    """Takes one image input, with its channels first or last, of any fixed or free batch size."""
+
+    def __init__(self, path: Path, names: list[str] | None) -> None:
+        import onnx
+
+        super().__init__(names)
+        try:
+            self.content: bytes = onnx.load(path).SerializeToString()  # with any weights in files beside it
+            inputs = self.session.get_inputs()
+        except Exception as error:  # a damaged file fails in many ways
+            raise InputError(f"{path} cannot be read as ONNX: {first_line(error)}") from error
+        shape = (
+            [side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape]
+            if inputs
+            else []
+        )
+        if len(inputs) != 1 or len(shape) != 4:
+            found = ", ".join(f"{each.name} {each.shape}" for each in inputs)
+            raise InputError(f"{path} must take one batch of images, and takes {found or 'nothing'}.")
+        self.channels_last = shape[1] not in (1, 3) and shape[3] in (1, 3)
+        self.batch, channels, height, width = (
+            shape[n] for n in ((0, 3, 1, 2) if self.channels_last else range(4))
+        )
+        self.channels = channels or 3
+        self.size: Size | None = (height, width) if height and width else None
+        self.kind = np.dtype(INPUT_TYPES.get(inputs[0].type, np.float32))
+
+    @cached_property
+    def session(self) -> Any:
+        import onnxruntime
+
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads, settings.log_severity_level = torch.get_num_threads(), 4
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        return onnxruntime.InferenceSession(self.content, settings, providers=["CPUExecutionProvider"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "session"}
+
+    def answer(self, images: Tensor) -> Any:
+        pixels = (images.movedim(1, -1) if self.channels_last else images).numpy()
+        pixels = np.ascontiguousarray(pixels.round() if self.kind.kind == "u" else pixels, self.kind)
+        outputs = self.session.get_outputs()
+        # Where a file gives both a label and scores, an attacker would read the scores.
+        wanted = next(
+            (each for each in outputs if each.type.startswith(("tensor(float", "tensor(double"))), outputs[0]
+        )
+        name, batch, answers = self.session.get_inputs()[0].name, self.batch or len(pixels), []
+        for start in range(0, len(pixels), batch):
+            filled = np.resize(pixels[start : start + batch], (batch, *pixels.shape[1:]))
+            answers.append(self.session.run([wanted.name], {name: filled})[0].reshape(batch, -1))
+        return np.concatenate(answers)[: len(pixels)]

@@ -1,0 +1,1 @@
+"""Image generators that attacks use as priors. None is ever told a class."""

@@ -1,0 +1,87 @@
+import pickle
+
+import onnx
+import pytest
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image, ImageDraw
+
+from leakgauge.errors import InputError
+from leakgauge.models.loading import Stated, load_target
+from leakgauge.models.target import probe_images
+
+WEIGHT = torch.randn(3 * 8 * 8, 4, generator=torch.Generator().manual_seed(0))
+IMAGES = probe_images((8, 8), 5)
+EXPECTED = IMAGES.flatten(1) @ WEIGHT
+PLAIN = Stated(mean=(0.0,), std=(1.0,), names=list("abcd"))
+
+
+def linear(path, batch="n", last=False, pixels=False, outputs=("scores",), external=False):
+    nodes = [
+        helper.make_node("Cast", ["image"], ["real"], to=TensorProto.FLOAT),
+        helper.make_node("Transpose", ["real"], ["planes"], perm=[0, 3, 1, 2] if last else [0, 1, 2, 3]),
+        helper.make_node("Flatten", ["planes"], ["flat"]),
+        helper.make_node("MatMul", ["flat", "weight"], ["scores"]),
+        helper.make_node("ArgMax", ["scores"], ["label"], axis=1, keepdims=0),
+    ]
+    kinds = {"scores": TensorProto.FLOAT, "label": TensorProto.INT64}
+    shape = [batch, 8, 8, 3] if last else [batch, 3, 8, 8]
+    graph = helper.make_graph(
+        nodes,
+        "linear",
+        [helper.make_tensor_value_info("image", TensorProto.UINT8 if pixels else TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info(name, kinds[name], None) for name in outputs],
+        [numpy_helper.from_array(WEIGHT.numpy() / (255 if pixels else 1), "weight")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.save(model, path, save_as_external_data=external, location="weights.data")
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [{}, {"batch": 1}, {"batch": 3}, {"last": True}, {"external": True}, {"outputs": ("label", "scores")}],
+)
+def test_an_onnx_file_gives_the_same_scores_in_every_form(form, tmp_path):
+    target = pickle.loads(pickle.dumps(load_target(linear(tmp_path / "m.onnx", **form), None, PLAIN)))
+    assert (target.access, target.preprocessing.size) == ("scores", (8, 8))
+    assert torch.allclose(target.network(IMAGES), EXPECTED, atol=1e-4)
+
+
+def test_an_onnx_file_of_whole_pixels_gets_them_unscaled(tmp_path):
+    target = load_target(linear(tmp_path / "m.onnx", pixels=True), None, Stated())
+    assert torch.allclose(target.network(IMAGES), EXPECTED, atol=0.06)
+
+
+def test_a_target_that_gives_labels_has_no_more_access_than_that(tmp_path):
+    answers = [
+        linear(tmp_path / "m.onnx", outputs=("label",)),
+        lambda images: (images.flatten(1) @ WEIGHT).argmax(1),
+        lambda images: ["abcd"[n] for n in (images.flatten(1) @ WEIGHT).argmax(1)],
+    ]
+    for model in answers:
+        target = load_target(model, None, Stated((8, 8), (0.0,), (1.0,), names=list("abcd")))
+        assert (target.access, target.outputs) == ("labels", 4)
+        assert torch.equal(target.network(IMAGES).argmax(1), EXPECTED.argmax(1))
+        with pytest.raises(InputError, match="--labels"):
+            load_target(model, None, Stated((8, 8)))
+
+
+def test_a_function_passes_no_gradient_and_is_never_taken_for_an_earlier_one():
+    one, again = (load_target(lambda x: x.flatten(1) @ WEIGHT, None, Stated((8, 8))) for _ in range(2))
+    assert not one.network(IMAGES.clone().requires_grad_()).requires_grad
+    assert one.sha256 == again.sha256 and one.digest != again.digest
+
+
+def test_a_damaged_onnx_file_is_refused(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(b"not a model")
+    with pytest.raises(InputError, match="cannot be read as ONNX"):
+        load_target(str(tmp_path / "m.onnx"), None, PLAIN)
+
+
+def test_the_published_mnist_model_reads_a_drawn_digit(real_data):
+    target = load_target(str(real_data / "checkpoints/mnist.onnx"), None, PLAIN)
+    zero, one = Image.new("RGB", (28, 28)), Image.new("RGB", (28, 28))
+    ImageDraw.Draw(zero).ellipse((8, 4, 20, 24), outline="white", width=3)
+    ImageDraw.Draw(one).line((15, 4, 13, 24), "white", 3)
+    assert target.predict([zero, one], torch.device("cpu")).argmax(1).tolist() == [0, 1]
