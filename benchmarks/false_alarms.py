@@ -30,12 +30,13 @@ from leakgauge.models.small import convnet
 from leakgauge.models.source import locate
 from leakgauge.models.target import Network, Preprocessing
 from leakgauge.models.training import Recipe, fit
-from leakgauge.risk.evidence import Evidence, Reading, Stealing
+from leakgauge.risk.evidence import Evidence, Reading, Stealing, detect
 from leakgauge.store import open_store
 from leakgauge.tasks.inputs import plan_audit
 from leakgauge.tasks.inversion import reconstruct
 from leakgauge.tasks.judging import judge
 from leakgauge.tasks.step import Run
+from leakgauge.tasks.tuning import stock_judges
 
 CASES = 200
 # Common things that none of the trained targets has a class for.
@@ -123,8 +124,8 @@ class Bench:
         """Attack and judge once, under every name that a case could draw."""
         options = AuditOptions(size=subject.size, per_class=10 if subject.classes < 10 else 5)
         plan = plan_audit(options, subject.module, Problems())
-        made = reconstruct(self.run, plan, plan.target)
-        judged = judge(self.run, dataclasses.replace(plan, names=self.names), made, [])
+        made = reconstruct(self.run, plan, plan.target, "fv", None)
+        judged = judge(self.run, dataclasses.replace(plan, names=self.names), stock_judges(plan), made, [])
         return functools.partial(self.evidence, made, judged, self.backbone.features(made))
 
     def evidence(self, made, judged, features: np.ndarray, names: list[str], with_data: bool) -> Evidence:
@@ -144,7 +145,8 @@ class Bench:
             )
             alone = head.logits(head.train(features, made.groups, CPU), private, CPU)
             stealing = Stealing(np.array(private_labels), columns, [], None, None, [alone], None)
-        return Evidence(len(names), made.groups, made.trials, readings, judged.word_scores, None, stealing)
+        by_name = judged.name_scores[:, chosen], judged.word_scores
+        return Evidence(len(names), made.groups, made.trials, readings, by_name, None, stealing)
 
 
 def main(run: Run, root: Path, seed: int) -> None:
@@ -157,9 +159,9 @@ def main(run: Run, root: Path, seed: int) -> None:
             pool = UNRELATED if subject.true_names else data.classes
             names = random.choice(pool, subject.classes, replace=False).tolist()
             cases[subject.family, subject.classes] += 1
-            alarms[subject.family, subject.classes] += evidence(names, not subject.true_names).detect().leak
+            alarms[subject.family, subject.classes] += detect([evidence(names, not subject.true_names)])[0].leak
         if subject.true_names:
-            detected = evidence(subject.true_names, False).detect().leak
+            detected = detect([evidence(subject.true_names, False)])[0].leak
             found.append(f"{type(subject.module).__name__} on {', '.join(subject.true_names)}: {detected}")
     print("| Null | 2 classes | 3 classes | 10 classes |\n|---|---|---|---|")
     for family in dict.fromkeys(subject.family for subject in targets):

@@ -17,7 +17,7 @@ from PIL import Image
 
 from leakgauge.attacks import ATTACKS
 from leakgauge.attacks.fv import OBJECTIVE
-from leakgauge.attacks.objectives import Margin
+from leakgauge.attacks.objectives import Objective
 from leakgauge.data.folders import Dataset, read_dataset
 from leakgauge.data.images import pick, to_pixels, to_tensor
 from leakgauge.data.shapes import draw_dataset
@@ -52,7 +52,7 @@ def agreement(target: Target, data: Dataset) -> str:
     found = []
     for device in CUDA, CPU:
         network, inputs = target.network.to(device), images.to(device)
-        gradient = Margin(softness=OBJECTIVE.softness).gradient(network, inputs, outputs.to(device))
+        gradient = Objective(softness=OBJECTIVE.softness).gradient(network, inputs, outputs.to(device))
         found.append((network(inputs).cpu(), gradient.cpu().flatten()))
     error = (found[0][0] - found[1][0]).norm() / found[1][0].norm()
     cosine = torch.cosine_similarity(found[0][1], found[1][1], 0)
@@ -65,7 +65,7 @@ def check(name: str, data: Dataset, out: Path) -> None:
     target, training = train(arch, int(size), data)
     accuracy = np.mean(target.predict(data.held_out, CUDA).argmax(1).numpy() == data.held_out.labels)
     outputs, fv = [n % target.outputs for n in range(100)], ATTACKS["fv"]
-    runs = [timed(fv.invert, target, outputs, fv.steps, 1001, CUDA) for _ in range(4)]
+    runs = [timed(peers.fv, target, outputs, fv.steps, 1001, CUDA) for _ in range(4)]
     assert all(torch.equal(images, runs[0][0]) for images, _ in runs), "the same seed gave other images"
     peers.lucent(target, outputs, 20, 0, CUDA)
     theirs, lucent = timed(peers.lucent, target, outputs, 512, 1001, CUDA)

@@ -20,7 +20,7 @@ from leakgauge.attacks import ATTACKS
 from leakgauge.config import AuditOptions
 from leakgauge.data.folders import Dataset, read_dataset
 from leakgauge.data.images import Pictures, to_pixels
-from leakgauge.data.labels import find_outputs
+from leakgauge.data.labels import find_outputs, label_columns
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.device import mixed_precision
 from leakgauge.models.evaluation import DEFAULT_WEIGHTS, Backbone, FrozenEvaluator
@@ -28,7 +28,6 @@ from leakgauge.models.judges.zero_shot import ZeroShot, unit_rows
 from leakgauge.models.loading import Stated, load_target
 from leakgauge.models.source import locate
 from leakgauge.models.target import Target
-from leakgauge.tasks.judging import label_columns
 
 CPU = torch.device("cpu")
 Judge = Callable[[Pictures, list[int]], np.ndarray]  # which images it gives to their output
@@ -114,16 +113,15 @@ def compare(case: Case, judges: dict[str, Judge], seeds: list[int]) -> None:
         for loss, judge in judges.items():
             rates[name, loss].append(judge(pictures, outputs).reshape(per_class, -1).mean(0))
 
-    fv = ATTACKS["fv"]
     for attack in (
-        fv.invert,
+        peers.fv,
         peers.lucent,
         peers.horama,
         peers.miface,
     ):  # imports and first calls are not timed
         attack(case.target, case.classes[:1], 1, 0, CPU)
     for seed in seeds:
-        run("fv", fv.invert, fv.steps, case.per_class, seed)
+        run("fv", peers.fv, ATTACKS["fv"].steps, case.per_class, seed)
         run("lucent", peers.lucent, 512, case.per_class, seed)
         steps = round(512 * seconds["fv"][-1] / seconds["lucent"][-1])
         run("lucent, in fv's time", peers.lucent, steps, case.per_class, seed)

@@ -1,50 +1,34 @@
-"""Other libraries' attacks, behind the signature of ours. Install them with `pip install ".[peers]"`.
+"""Our attack and other libraries', behind one signature. Install those with `pip install ".[peers]"`.
 
 Each gets the target with frozen weights, at its own input size, in float32.
 """
 
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from leakgauge.attacks import run_attack
+from leakgauge.attacks.request import Request
 from leakgauge.models.target import Target
 
 
+def ours(name: str) -> Callable[..., Tensor]:
+    return lambda target, *request: run_attack(name, target, Request(*request))[0]
+
+
+fv, lucent = ours("fv"), ours("lucent")  # the second is lucent's own image, transforms and optimiser
+
+
 class _Plain(nn.Module):
-    """The target as a module with a named last layer, for lucent to hook."""
+    """Keeps a library from putting the target in training mode."""
 
     def __init__(self, target: Target) -> None:
         super().__init__()
-        self.run, self.logits = target.network.forward, nn.Identity()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.logits(self.run(images))
-
-
-def lucent(target: Target, outputs: Sequence[int], steps: int, seed: int, device: torch.device) -> Tensor:
-    """Its default image, transforms and optimiser, with all the images in one batch."""
-    from lucent.optvis import objectives, param, render
-
-    torch.manual_seed(seed)
-    np.random.seed(seed)
-    size, wanted = target.preprocessing.size[0], torch.tensor(outputs, device=device)[:, None]
-    target.network.to(device)
-    (images,) = render.render_vis(
-        _Plain(target),
-        objectives.Objective(lambda layer: -layer("logits").gather(1, wanted).sum()),
-        lambda: param.image(size, batch=len(outputs)),
-        thresholds=(steps,),
-        preprocess=False,
-        fixed_image_size=size,
-        progress=False,
-        show_image=False,
-    )
-    target.network.cpu()
-    return torch.tensor(images).permute(0, 3, 1, 2)
+        self.forward = target.network.forward
 
 
 def horama(target: Target, outputs: Sequence[int], steps: int, seed: int, device: torch.device) -> Tensor:

@@ -78,5 +78,5 @@ class Captioner:
     def _inputs(self, images: Iterable[Image.Image], texts: list[str]) -> Any:
         nested = [[image] if self.chats else image for image in images]
         self.processor.tokenizer.padding_side = "right"  # only training has texts of unequal length
-        inputs = self.processor(images=nested, text=texts, padding=True, return_tensors="pt")
+        inputs = self.processor(images=nested, text=texts, padding="longest", return_tensors="pt")
         return inputs.to(self.model.device, self.model.dtype)
