@@ -15,6 +15,7 @@ from leakgauge.models.device import seeded
 from leakgauge.reports.wording import percent, with_interval
 
 SEED = 0
+COLUMNS = "Target Attack Prior Detected WCAL Floor Quality Feature Label Stealing Seconds Queries"
 ALL = {"attack": "fv,fv-gan,gmi,lucent,scores-only,labels-only", "prior": "dcgan"}
 SMOOTH = {"attack": "scores-only,labels-only", "prior": "smooth"}
 PRESETS = {"attack": "gmi,gmi-a", "prior": "wgan-gp", "per_class": 3}
@@ -31,9 +32,7 @@ def main(data: Path, store: str, parts: list[str]) -> None:
     with seeded(SEED):
         untrained = find_architecture(arch).build(10, (32, 32))
     common = {"data": data / "cifar10", "size": 32, "per_class": 5, "membership": "none", "store": store}
-    print(
-        "| Target | Attack | Prior | Detected | WCAL | Floor | Quality | Feature | Label | Stealing | Seconds | Queries |"
-    )
+    print(f"| {' | '.join(COLUMNS.split())} |")
     for part in parts or AUDITS:
         if part.endswith("untrained"):
             target = {"model": untrained, "allow_chance": True}

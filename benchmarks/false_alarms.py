@@ -159,7 +159,9 @@ def main(run: Run, root: Path, seed: int) -> None:
             pool = UNRELATED if subject.true_names else data.classes
             names = random.choice(pool, subject.classes, replace=False).tolist()
             cases[subject.family, subject.classes] += 1
-            alarms[subject.family, subject.classes] += detect([evidence(names, not subject.true_names)])[0].leak
+            alarms[subject.family, subject.classes] += detect([evidence(names, not subject.true_names)])[
+                0
+            ].leak
         if subject.true_names:
             detected = detect([evidence(subject.true_names, False)])[0].leak
             found.append(f"{type(subject.module).__name__} on {', '.join(subject.true_names)}: {detected}")

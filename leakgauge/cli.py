@@ -20,6 +20,7 @@ from leakgauge.errors import InputError, Problems, first_line
 from leakgauge.progress import console
 from leakgauge.reports import render_report
 from leakgauge.reports.terminal import print_comparison, print_history, print_study, print_summary
+from leakgauge.reports.wording import printable
 
 app = typer.Typer(
     help="Audit what a vision model reveals about its training data.",
@@ -80,7 +81,7 @@ def exit_codes() -> Iterator[None]:
             f"{len(error.args)} problems:" if len(error.args) > 1 else "A problem:", style="bold red"
         )
         for problem in error.args:
-            console.print(f"- {problem}", soft_wrap=True)
+            console.print(f"- {printable(problem)}", soft_wrap=True)
         raise typer.Exit(2) from None
     except Exception as error:
         console.print(
@@ -222,6 +223,32 @@ def history(
 
 
 @app.command()
+def download(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Pass it as --judges on the other machine.")],
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A YAML file that names other judges.")
+    ] = None,
+) -> None:
+    """Download all the judges into a folder, to carry to a machine without a network."""
+    from leakgauge.models.downloads import download_judges
+    from leakgauge.models.evaluation import DEFAULT_WEIGHTS
+
+    with exit_codes():
+        options = _options(config=config)
+        names = [
+            options.captioner,
+            options.zero_shot,
+            options.text_judge,
+            options.embedder,
+            options.blind_encoder,
+        ]
+        for copy in download_judges(
+            [*names, options.evaluator_weights or DEFAULT_WEIGHTS[options.evaluator]], folder
+        ):
+            typer.echo(copy)
+
+
+@app.command()
 def prune(
     older_than: Annotated[float, typer.Option(min=0, metavar="DAYS", help="Spare what is newer.")] = 7,
     models: Annotated[
@@ -247,9 +274,13 @@ def prune(
             )
 
 
-def _store(store: str | None, config: str | None) -> str:
+def _options(**given: str | None) -> ServeOptions:
     problems = Problems()
-    options = parse_options(ServeOptions, {"store": store, "config": config}, problems)
+    options = parse_options(ServeOptions, given, problems)
     if problems.found:
         raise problems.error()
-    return options.store
+    return options
+
+
+def _store(store: str | None, config: str | None) -> str:
+    return _options(store=store, config=config).store

@@ -270,6 +270,8 @@ class TargetRecord(Record):
     train_accuracy: float | None = None
     """This and the rest are a classifier's."""
     test_accuracy: float | None = None
+    checkpoint_weights: str | None = None
+    """ema or plain, where the checkpoint has a running average of the weights."""
     arch_sha256: str | None = None
     outputs: int | None = None
     size: tuple[int, int] | None = None
@@ -287,7 +289,7 @@ class DataRecord(Record):
     """The folders that were given, and the parts of them that each step used."""
     unreadable: list[str]
     duplicates: int
-    """Images left out as exact copies of another."""
+    """Images left out as copies of another."""
 
 
 class JudgeRecord(Record):

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from leakgauge.addresses import cache_folder, normalise
 from leakgauge.config.values import (
     Address,
+    Arguments,
     Bands,
     Deviation,
     GanSide,
@@ -40,8 +41,14 @@ class CommonOptions(BaseModel):
     arch: LocalCode | None = option(
         None, "Target", "NAME", "A torchvision or timm name, FILE.py:CALLABLE or MODULE:CALLABLE."
     )
+    arch_args: Arguments | None = option(
+        None, "Target", "K=V,K=V", "Arguments for it, such as width=64, or a JSON object."
+    )
     data: Address | None = option(
-        None, "Target", "DIR", "Images in train/<class>/, and test/<class>/ or val/<class>/."
+        None, "Target", "DIR", "Images in train/<class>/ and test/<class>/, or a CSV of file and label."
+    )
+    test_data: Address | None = option(
+        None, "Target", "DIR", "The held-out images, where --data has the training ones alone."
     )
     size: Size | None = option(
         None, "Target", "N", "Input size in pixels, as N or HEIGHTxWIDTH. From the model or the data."
@@ -96,6 +103,12 @@ class AuditOptions(CommonOptions):
         None, "Target", "A,B|FILE", "Class names in output order. From the model or the folders."
     )
     classes: Names | None = option(None, "Target", "A,B|FILE", "Audit only these, by name or index.")
+    checkpoint_weights: Literal["ema", "plain"] | None = option(
+        None, "Target", "KIND", "ema or plain, where a checkpoint has both. ema, which is what usually ships."
+    )
+    trust_model_code: bool = option(
+        False, "Target", "", "Run the code in a pickled, TorchScript, .pt2 or hub model. Never from a file."
+    )
     access: Literal["weights", "scores", "labels"] | None = option(
         None, "Target", "LEVEL", "What an attacker sees: weights, scores or labels. All that the target has."
     )
@@ -204,6 +217,7 @@ class AuditOptions(CommonOptions):
         "An unrelated image model, for the blind baseline and for distances.",
     )
 
+    judges: Address | None = option(None, "Judges", "DIR", "A folder from `leakgauge download`.")
     captioner: Named = option(
         "HuggingFaceTB/SmolVLM-256M-Instruct", "Judges", "NAME|DIR", "Describes images."
     )
@@ -290,8 +304,9 @@ class ServeOptions(AuditOptions):
 
 
 PATH_OPTIONS = {"data", "store", "out", "watch", "members", "non_members", "captions", "query", "public"}
+PATH_OPTIONS |= {"test_data", "judges"}
 # These say where an audit runs and what is done with it, and change no figure.
-DELIVERY = {"store", "out", "dask", "name", "fail_on", "baseline"}
+DELIVERY = {"store", "out", "dask", "name", "fail_on", "baseline", "judges"}
 FILE_OR_NAME = {"model", "arch", "labels", "classes", "candidates", "baseline", "coarse", "prior"}
 FILE_OR_NAME |= {
     "captioner",

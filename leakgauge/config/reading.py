@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +13,9 @@ from pydantic import ValidationError
 from leakgauge.addresses import without_secrets
 from leakgauge.config.options import FILE_OR_NAME, PATH_OPTIONS, CommonOptions, flag
 from leakgauge.errors import InputError, Problems
+from leakgauge.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES, check_limit
 
+FILE_ENDING = r"^\.\.?/|\.(py|pt|pth|ckpt|safetensors|onnx|txt|csv|json)$"
 Options = TypeVar("Options", bound=CommonOptions)
 
 
@@ -34,7 +37,7 @@ def parse_options(kind: type[Options], given: dict[str, Any], problems: Problems
             problems.add(f"There is no option {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
         else:
             cause = error["msg"].removeprefix("Value error, ")
-            problems.add(f"{flag(name)} {without_secrets(values[name])}: {cause}.")
+            problems.add(f"{flag(name)} {without_secrets(values[name])[:200]}: {cause}.")
     return kind.model_validate({name: value for name, value in values.items() if name not in faults})
 
 
@@ -52,7 +55,9 @@ class _Loader(yaml.BaseLoader):
 def read_yaml(path: Path) -> dict[str, Any]:
     """Keys are the flags' names. Paths are relative to the file."""
     try:
-        content = yaml.load(path.read_bytes(), _Loader) or {}
+        check_limit(path, path.stat().st_size, "bytes", MAX_YAML_BYTES)
+        _check_extent(path, text := path.read_bytes())
+        content = yaml.load(text, _Loader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{path} cannot be read as YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
@@ -60,10 +65,29 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return all_beside(path.parent, content)
 
 
+def _check_extent(path: Path, text: bytes) -> None:
+    """Counts each alias at the size of what it repeats, without building any of it."""
+    count, sizes, opened = 0, dict[str, int](), list[tuple[str, int]]()
+    for event in yaml.parse(text, yaml.BaseLoader):
+        count += sizes.get(event.anchor or "", 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor or "", count))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = count - start
+        check_limit(path, len(opened), "levels of nesting", MAX_YAML_DEPTH)
+        check_limit(path, count, "values or more", MAX_YAML_VALUES)
+
+
 def all_beside(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
-    values = {
-        key.replace("-", "_"): value for key, value in content.items() if value not in ("", "~", "null")
-    }
+    values: dict[str, Any] = {}
+    for key, value in content.items():
+        if (name := key.strip().lstrip("-").lower().replace("-", "_")) in values:
+            raise InputError(f"{key!r} is given twice.")
+        values[name] = value
+    if "trust_model_code" in values:
+        raise InputError("A file cannot set trust_model_code. Pass --trust-model-code on the command line.")
+    values = {name: value for name, value in values.items() if value not in ("", "~", "null")}
     return {name: _beside(folder, name, value) for name, value in values.items()}
 
 
@@ -76,4 +100,6 @@ def _beside(folder: Path, name: str, value: Any) -> Any:
         return value
     file = value.rpartition(":")[0] if name == "arch" else value
     is_file = name in FILE_OR_NAME and file and os.path.exists(folder / file)  # noqa: PTH110 (any length)
+    # A missing file must not be looked for in the current folder instead.
+    is_file = is_file or (name in FILE_OR_NAME and bool(re.search(FILE_ENDING, file, re.IGNORECASE)))
     return str(folder.absolute() / value) if name in PATH_OPTIONS or is_file else value

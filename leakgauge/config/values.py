@@ -1,5 +1,7 @@
 """The kinds of value that options take, each read from text and checked."""
 
+import ast
+import json
 import math
 import os
 import re
@@ -8,11 +10,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from leakgauge.addresses import normalise
+from leakgauge.limits import MAX_SIDE
 
 
 def _split(value: Any) -> Any:
     if isinstance(value, str):
-        return value.split(",")
+        return re.split(r"\s*[,;\s]\s*", value.strip(" []()"))
     return [value] if isinstance(value, int | float) else value
 
 
@@ -76,10 +79,35 @@ def _form(pattern: str, hint: str) -> AfterValidator:
 def _limits(value: Any) -> Any:
     if not isinstance(value, str | list):
         return value
-    pairs = (str(part).lower().rpartition("=") for part in _split(value))
+    pairs = (
+        str(part).lower().rpartition("=") for part in (value.split(",") if isinstance(value, str) else value)
+    )
     return {section.strip() or "overall": level.strip() for section, _, level in pairs}
 
 
+def _arguments(value: Any) -> Any:
+    """Text becomes the Python value that it spells, where it spells one."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        return json.loads(value)
+    if isinstance(value, str):
+        pairs = [pair.partition("=") for pair in re.split(r",(?=\s*\w+\s*=)", value)]
+        if not all(key.strip().isidentifier() and mark for key, mark, _ in pairs):
+            raise ValueError("give pairs such as width=64,depth=3")
+        value = {key.strip(): item.strip() for key, _, item in pairs}
+    return {key: _literal(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_literal, value))
+    try:
+        spelt = {"true": "True", "false": "False", "null": "None"}.get(value, value)
+        return json.loads(json.dumps(ast.literal_eval(spelt)))
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return value
+
+
+Arguments = Annotated[dict[str, Any], BeforeValidator(_arguments)]
 Text = Annotated[str, BeforeValidator(_text)]
 Named = Annotated[Text, AfterValidator(_checked)]
 Names = Annotated[str | list[str], BeforeValidator(_text), AfterValidator(_checked)]
@@ -90,7 +118,7 @@ Limits = Annotated[
     dict[Literal["overall", "inversion", "membership"], Literal["high", "medium"]], BeforeValidator(_limits)
 ]
 GanSide = Annotated[Literal[32, 64, 128], BeforeValidator(int)]
-Side = Annotated[int, Field(ge=8, le=2048)]
+Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
 Shares = Annotated[tuple[Annotated[float, Field(ge=0)], ...], BeforeValidator(_split)]
 Deviations = Annotated[tuple[Annotated[float, Field(gt=0)], ...], BeforeValidator(_split)]

@@ -1,19 +1,16 @@
 """Reads the captions that a model was trained on, from JSON Lines, JSON, CSV or tab-separated text."""
 
 import csv
-import io
-import json
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from leakgauge.data.tables import read_text
+from leakgauge.data.tables import FILE_KEYS, is_json, json_rows, plain_key, read_lines, with_plain_keys
+from leakgauge.data.walking import is_image_name
 from leakgauge.errors import InputError, first_few
 
-FILE_KEYS = ("image", "file_name", "filename", "file", "path", "image_path", "image_name")
 TEXT_KEYS = ("caption", "captions", "text")
 FORMS = (
     'Give lines such as {"image": "1.jpg", "caption": "A dog."}, or a CSV with the columns image and caption.'
@@ -50,43 +47,36 @@ def _shared_end(one: tuple[str, ...], other: tuple[str, ...]) -> int:
 
 
 def _entries(path: Path) -> Iterator[tuple[str, str]]:
-    text = read_text(path)
-    lines = [line for line in io.StringIO(text) if not line.startswith(("# ", "// ", "sep="))]
+    lines = read_lines(path)
+    rows = json_rows(text, path, "caption") if is_json(text := "".join(lines)) else None
     try:
-        rows = _json_rows("".join(lines)) if "".join(lines).lstrip()[:1] in ("{", "[") else _table_rows(lines)
-        for row in rows:
-            fields = {str(key).strip().lower(): value for key, value in row.items()}
+        for fields in map(with_plain_keys, rows or _table_rows(lines)):
             file, captions = (
                 fields[min(fields.keys() & keys, key=keys.index)] for keys in (FILE_KEYS, TEXT_KEYS)
             )
             for caption in captions if isinstance(captions, list) else [captions]:
                 if caption.strip():
                     yield file.strip(), " ".join(caption.split())
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON at line {error.lineno}: {error.msg}.") from None
-    except (ValueError, AttributeError, csv.Error, RecursionError):
+    except InputError:
+        raise
+    except (ValueError, AttributeError, csv.Error):
         raise InputError(f"{path} has an entry without an image's name and a caption. {FORMS}") from None
-
-
-def _json_rows(text: str) -> Iterator[Any]:
-    """One value after another: a list of entries, an entry, or an object from names to captions."""
-    decoder, space = json.JSONDecoder(), re.compile(r"\s*")
-    end = len(text) - len(text.lstrip())
-    while end < len(text):
-        value, end = decoder.raw_decode(text, end)
-        end = gap.end() if (gap := space.match(text, end)) else end
-        if isinstance(value, dict) and all("." in key for key in value):
-            value = [{"image": file, "caption": captions} for file, captions in value.items()]
-        yield from value if isinstance(value, list) else [value]
 
 
 def _table_rows(lines: list[str]) -> Iterable[dict[str, str]]:
     """The first mark in the first line parts the columns. In two columns, a caption may hold it unquoted."""
+    starts = (
+        number
+        for number, line in enumerate(lines)
+        for cell in re.split(r"[,;\t|#]", line.replace('"', ""))
+        if plain_key(cell) in FILE_KEYS or is_image_name(cell.strip())
+    )
+    lines = lines[next(starts, 0) :]  # past any title
     mark = re.search(r"[,;\t|]", "".join(lines))
     delimiter = mark[0] if mark else ","
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=False)
     raw = [row for row in reader if any(map(str.strip, row))]
-    heading = [cell.strip().lower() for cell in raw[0]] if raw else []
+    heading = list(map(plain_key, raw[0])) if raw else []
     if set(heading) & set(FILE_KEYS):
         raw = raw[1:]
     else:

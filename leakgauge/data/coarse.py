@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from leakgauge.data.folders import Dataset
-from leakgauge.data.labels import names_a_file, read_names, readable
+from leakgauge.data.labels import readable
+from leakgauge.data.name_lists import names_a_file, read_names
 from leakgauge.data.tables import read_rows
 from leakgauge.errors import InputError, first_few
 
@@ -53,4 +54,4 @@ def merged(data: Dataset, mapping: dict[str, str]) -> Dataset:
     new = {fine: classes.index(name) for fine, name in enumerate(names) if name != LEFT_OUT}
     if not (train := data.train.relabel(new)):
         raise InputError("--coarse leaves out every class that has training images.")
-    return replace(data, classes=classes, train=train, held_out=data.held_out.relabel(new))
+    return replace(data, classes=classes, held_out_only=(), train=train, held_out=data.held_out.relabel(new))

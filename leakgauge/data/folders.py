@@ -1,29 +1,38 @@
-"""Reads folders of images: `train/<class>/` and `test/<class>/`, or one without classes."""
+"""Reads a data set: class folders or a manifest, for training and held-out images."""
 
-import hashlib
-import io
+import os
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from PIL import Image
+import numpy as np
 
-from leakgauge.data.images import ImageFile, ImageSet, Size, open_image
+from leakgauge.data import manifests
+from leakgauge.data.copies import has_copy
+from leakgauge.data.images import ImageFile, ImageSet, Size
+from leakgauge.data.index import facts_of
+from leakgauge.data.labels import readable
+from leakgauge.data.walking import folders_in, image_files
 from leakgauge.errors import InputError, first_few
-from leakgauge.progress import track
+from leakgauge.limits import MAX_OUTPUTS, check_limit
 
-SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-HELD_OUT = ("test", "val", "valid", "validation")
+TRAIN = ("train", "training")
+HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval")  # in order of preference
 MAX_UNREADABLE = 0.05
+LAYOUT = "Lay it out as train/<class>/ and test/<class>/, give a CSV of file and label, or add --test-data."
 
 
 @dataclass(frozen=True)
 class Dataset:
-    classes: list[str]  # the training folders, sorted as torchvision sorts them
+    classes: list[str]  # of both splits, sorted as torchvision sorts folders; numbers in a manifest by value
     train: ImageSet
     held_out: ImageSet
     unreadable: list[str]
     duplicates: int  # held-out images that were dropped as copies of another image
+    held_out_only: Collection[str] = ()  # the classes that the training split does not name
+    dropped: list[str] = field(default_factory=list)  # classes that the model has no output for
 
     @property
     def common_size(self) -> Size | None:
@@ -31,30 +40,60 @@ class Dataset:
         size, count = Counter(file.size for file in self.train.files).most_common(1)[0]
         return size if count >= 0.9 * len(self.train) else None
 
+    def readings(self) -> list["Dataset"]:
+        """A model may have been given the classes of both splits, of training, or those with images."""
+        filled = {self.classes[label] for label in set(self.train.labels)}
+        tested = {self.classes[label] for label in set(self.held_out.labels)}
+        lists = set(self.classes) - set(self.held_out_only), filled, filled | tested
+        return [self, *map(self._with_classes, lists)]
 
-def read_dataset(root: Path) -> Dataset:
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder. --data takes one with train/<class>/ and test/<class>/.")
-    splits = {folder.name.lower(): folder for folder in _folders(root)}
-    if "train" not in splits:
-        raise InputError(f"{root} has no train/ folder. Lay it out as train/<class>/ and test/<class>/.")
-    classes = [folder.name for folder in _folders(splits["train"])]
-    train, unreadable = _read_split(splits["train"], classes)
-    if not train:
-        raise InputError(f"{splits['train']} has no readable images in class folders, such as train/cat/.")
-    held_out: list[ImageFile] = []
-    if folder := next((splits[name] for name in HELD_OUT if name in splits), None):
-        if extra := [child.name for child in _folders(folder) if child.name not in classes]:
-            raise InputError(
-                f"{folder} has classes that train/ lacks: {first_few(extra)}. Rename or move them."
-            )
-        held_out, more = _read_split(folder, classes)
-        unreadable += more
-    names = _few_unreadable(root, unreadable, len(train) + len(held_out))
-    private = {file.sha256 for file in train}
-    fresh = {file.sha256: file for file in held_out if file.sha256 not in private}
+    def _with_classes(self, kept: set[str]) -> "Dataset":
+        if len(kept) == len(self.classes):
+            return self
+        labels = [label for label, name in enumerate(self.classes) if name in kept]
+        new = {label: place for place, label in enumerate(labels)}
+        return replace(
+            self,
+            classes=[self.classes[label] for label in labels],
+            train=self.train.relabel(new),
+            held_out=self.held_out.relabel(new),
+            dropped=[name for name in self.classes if name not in kept],
+        )
+
+
+class _Split(NamedTuple):
+    classes: list[str]
+    files: list[tuple[Path, str]]
+    numbered: bool = False  # its labels are a manifest's whole numbers
+
+
+def read_dataset(root: Path, test: Path | None = None) -> Dataset:
+    """`root` holds both splits, or with `test` it may be the training split itself."""
+    if not root.exists():
+        raise InputError(f"{root} is not a folder or a file. {LAYOUT}")
+    train, held_out = _splits(root, alone=test is not None)
+    if test:
+        if not test.exists():
+            raise InputError(f"--test-data {test} does not exist.")
+        held_out = _held_out_split(test)
+    classes, own_name = _joined_classes(train, held_out)
+    check_limit(root, len(classes), "classes", MAX_OUTPUTS)
+    labels = {name: label for label, name in enumerate(classes)}
+    listed = [(path, labels[name]) for path, name in train.files]
+    listed += [(path, labels[own_name[name]]) for path, name in held_out.files]
+    files, sketches, unreadable = _read(listed, root)
+    is_train = np.array([row < len(train.files) for row in files], bool)
+    if not is_train.any():
+        raise InputError(f"{root} has no readable training images in classes, such as train/cat/1.jpg.")
+    found = np.fromiter(files.values(), object, len(files))
+    fresh = ImageSet.distinct(found[~is_train][~has_copy(sketches[~is_train], sketches[is_train])])
     return Dataset(
-        classes, ImageSet.of(train), ImageSet.of(fresh.values()), names, len(held_out) - len(fresh)
+        classes,
+        ImageSet.of(found[is_train]),
+        fresh,
+        unreadable,
+        int((~is_train).sum()) - len(fresh),
+        set(classes) - set(train.classes),
     )
 
 
@@ -62,42 +101,101 @@ def read_images(root: Path, option: str) -> tuple[ImageSet, list[str]]:
     """Every image under a folder, without labels, and the names of the unreadable ones."""
     if not root.is_dir():
         raise InputError(f"{option} {root} is not a folder.")
-    files, unreadable = _read_split(root, [""])
+    files, _, unreadable = _read(list(image_files([root])), root)
     if not files:
         raise InputError(f"{option} {root} holds no readable images.")
-    return ImageSet.of(files), _few_unreadable(root, unreadable, len(files))
+    return ImageSet.of(files.values()), unreadable
 
 
-def _few_unreadable(root: Path, unreadable: list[Path], readable: int) -> list[str]:
-    names = [path.relative_to(root).as_posix() for path in unreadable]
-    if len(names) > MAX_UNREADABLE * readable:
+def name_under(root: Path, path: Path) -> str:
+    """As text that any report can hold, even where the file's name is not UTF-8."""
+    name = Path(os.path.relpath(path, root if root.is_dir() else root.parent)).as_posix()
+    return name.encode(errors="replace").decode()
+
+
+def _read(listed: list[tuple[Path, int]], root: Path) -> tuple[dict[int, ImageFile], np.ndarray, list[str]]:
+    """The readable files by their row, their sketches, and the names of the others."""
+    facts = facts_of([path for path, _ in listed], root)
+    rows = enumerate(zip(listed, facts["sha256"].tolist(), facts["size"].tolist(), strict=True))
+    files = {
+        row: ImageFile(*entry, sha256.decode(), tuple(size)) for row, (entry, sha256, size) in rows if sha256
+    }
+    names = sorted(name_under(root, path) for row, (path, _) in enumerate(listed) if row not in files)
+    if len(names) > max(MAX_UNREADABLE * len(files), min(3, len(files) // 5)):
         raise InputError(
             f"{root} has {len(names)} unreadable images: {first_few(names)}. Replace or move them."
         )
-    return names
+    return files, facts["sketch"][list(files)], names
 
 
-def _is_junk(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def _splits(root: Path, alone: bool) -> tuple[_Split, _Split]:
+    nothing = _Split([], [])
+    if manifest := root if root.is_file() else manifests.find_manifest(root):
+        listed = manifests.read_manifest(manifest)
+        names = {entry.split for entry in listed}
+        if names.isdisjoint(TRAIN + HELD_OUT):
+            return _from_manifest(listed), nothing
+        if odd := sorted(names - {*TRAIN, *HELD_OUT}):
+            raise InputError(f"{manifest} has the split {odd[0]!r}. Use train, and test or val.")
+        tested = next((name for name in HELD_OUT if name in names), None)
+        train, held_out = ([entry for entry in listed if entry.split in side] for side in (TRAIN, [tested]))
+        return _from_manifest(train), _from_manifest(held_out)
+    parts = _named_parts(root)
+    train_part, test_part = (
+        next((parts[name] for name in side if name in parts), None) for side in (TRAIN, HELD_OUT)
+    )
+    if train_part is None:
+        if not alone:
+            raise InputError(f"{root} has no train/ folder. {LAYOUT}")
+        return _split(root), nothing
+    others = [path for path in parts.values() if path.is_dir()]
+    return _split(train_part, others), _split(test_part, others) if test_part and not alone else nothing
 
 
-def _folders(parent: Path) -> list[Path]:
-    return sorted(path for path in parent.iterdir() if path.is_dir() and not _is_junk(path.name))
+def _named_parts(root: Path) -> dict[str, Path]:
+    """Its splits. A manifest such as train.csv goes before a folder of that name, unless that has classes."""
+    tables = {
+        path.stem.lower(): path for path in root.iterdir() if path.suffix.lower() in manifests.SUFFIXES[:3]
+    }
+    folders = {path.name.lower(): path for path in folders_in(root)}
+    parts = folders | {
+        name: path for name, path in tables.items() if name not in folders or not folders_in(folders[name])
+    }
+    return {name: path for name, path in parts.items() if name in TRAIN + HELD_OUT}
 
 
-def _read_split(split: Path, classes: list[str]) -> tuple[list[ImageFile], list[Path]]:
-    found = [
-        (path, label)
-        for label, name in enumerate(classes)
-        for path in sorted((split / name).rglob("*"))
-        if path.suffix.lower() in SUFFIXES and not any(map(_is_junk, path.relative_to(split).parts))
-    ]
-    files, unreadable = [], []
-    for path, label in track(found, f"Reading {split.name}/"):
-        try:
-            content = path.read_bytes()
-            width, height = open_image(io.BytesIO(content)).size
-            files.append(ImageFile(path, label, hashlib.sha256(content).hexdigest(), (height, width)))
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-            unreadable.append(path)
-    return files, unreadable
+def _held_out_split(path: Path) -> _Split:
+    parts = _named_parts(path) if path.is_dir() else {}
+    return _split(next((parts[name] for name in HELD_OUT if name in parts), path))
+
+
+def _split(path: Path, others: Collection[Path] = ()) -> _Split:
+    if manifest := path if path.is_file() else manifests.find_manifest(path):
+        return _from_manifest(manifests.read_manifest(manifest))
+    folders = folders_in(path)
+    check_limit(path, len(folders), "class folders", MAX_OUTPUTS)
+    names = [name_under(path, folder) for folder in folders]
+    return _Split(names, [(file, names[place]) for file, place in image_files(folders, others)])
+
+
+def _from_manifest(listed: list[manifests.Listed]) -> _Split:
+    names = sorted({entry.label for entry in listed})
+    return _Split(names, [(entry.path, entry.label) for entry in listed], all(map(str.isdecimal, names)))
+
+
+def _joined_classes(train: _Split, held_out: _Split) -> tuple[list[str], dict[str, str]]:
+    """All the classes, and the training split's spelling of each held-out one."""
+    exact, spelling = set(train.classes), {readable(name): name for name in train.classes}
+    own = {name: name if name in exact else spelling.get(readable(name), name) for name in held_out.classes}
+    if own and exact and exact.isdisjoint(own.values()):
+        raise InputError(
+            f"The held-out classes ({first_few(list(own))}) are none of the training ones "
+            f"({first_few(train.classes)}). Name them alike."
+        )
+    classes = exact | set(own.values())
+    if not (train.numbered and all(map(str.isdecimal, classes))):
+        return sorted(classes), own
+    # Numbers from 0 are the outputs themselves, so one without images keeps its place.
+    numbers = {int(name) for name in classes}
+    gaps = set(range(min(max(numbers), MAX_OUTPUTS))) - numbers if 0 in numbers else set()
+    return sorted(classes | set(map(str, gaps)), key=int), own

@@ -12,13 +12,16 @@ from typing import BinaryIO, NamedTuple, Protocol
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 from torch import Tensor
 
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError
+from leakgauge.limits import MAX_PIXELS, check_limit
 
 Size = tuple[int, int]  # height, width
+# Pillow has others, of which EPS would start Ghostscript.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 
 
 class Pictures(Protocol):
@@ -28,15 +31,42 @@ class Pictures(Protocol):
     def __getitem__(self, index: int, /) -> Image.Image: ...
 
 
-def open_image(file: Path | BinaryIO) -> Image.Image:
-    """The picture that a viewer shows, in RGB."""
-    with Image.open(file) as stored:
-        image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+def open_stored(file: Path | BinaryIO, name: object = "An image") -> Image.Image:
+    """Reads no more than the header."""
+    try:
+        stored = Image.open(file, formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise InputError(f"{name} has far more pixels than the limit of {MAX_PIXELS:,}.") from None
+    check_limit(name, stored.width * stored.height, "pixels", MAX_PIXELS)
+    return stored
+
+
+def shown_size(stored: Image.Image) -> Size:
+    turned = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return stored.size if turned and stored.format != "TIFF" else stored.size[::-1]  # Pillow turns a TIFF
+
+
+def to_rgb(stored: Image.Image) -> Image.Image:
+    """The picture that a viewer shows."""
+    image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith(("I", "F")):  # 16 bits, or fractions
+        levels = np.asarray(image) * 255 if image.mode == "F" else np.asarray(image) / 257
+        image = Image.fromarray(np.nan_to_num(levels).round().clip(0, 255).astype(np.uint8))
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        image = (
+            ImageCms.profileToProfile(
+                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+            )
+            or image
+        )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def open_image(file: Path | BinaryIO) -> Image.Image:
+    with open_stored(file) as stored:
+        return to_rgb(stored)
 
 
 def pick(pictures: Pictures, rows: slice | Iterable[int]) -> Iterator[Image.Image]:
@@ -78,6 +108,11 @@ class ImageSet:
     def of(cls, files: Iterable[ImageFile]) -> "ImageSet":
         return cls(tuple(sorted(files, key=lambda file: (file.sha256, file.label))))
 
+    @classmethod
+    def distinct(cls, files: Iterable[ImageFile]) -> "ImageSet":
+        """One of each content."""
+        return cls.of({file.sha256: file for file in cls.of(files).files}.values())
+
     def __len__(self) -> int:
         return len(self.files)
 
@@ -116,7 +151,8 @@ class ImageSet:
         return [ImageSet(self.files[start : start + size]) for start in range(0, len(self), size)]
 
     def only(self, labels: Collection[int]) -> "ImageSet":
-        return ImageSet.of(file for file in self.files if file.label in labels)
+        wanted = set(labels)
+        return ImageSet(tuple(file for file in self.files if file.label in wanted))
 
     def without(self, hashes: Collection[str]) -> "ImageSet":
         return ImageSet(tuple(file for file in self.files if file.sha256 not in hashes))

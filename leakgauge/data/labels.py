@@ -1,58 +1,34 @@
-"""Class names: reading them, matching them to folders, and turning them into words for a judge."""
+"""Class names: matching them to folders, and turning them into words for a judge."""
 
-import csv
 import difflib
-import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from importlib.resources import files
-from pathlib import Path
+from typing import Any
 
-from leakgauge.data.tables import read_text
+from leakgauge.data.name_lists import cells
 from leakgauge.errors import InputError, Problems, first_few
 
-LIST_SUFFIXES = (".txt", ".csv", ".names")
+
+@cache
+def _wordnet(subset: str) -> Any:
+    from timm.data import ImageNetInfo
+
+    return ImageNetInfo(subset).label_descriptions(as_dict=True)
 
 
-def names_a_file(value: str) -> bool:
-    return value.lower().endswith(LIST_SUFFIXES) or os.path.isfile(Path(value).expanduser())  # noqa: PTH113
-
-
-def read_names(value: str | Sequence[str]) -> list[str]:
-    """Names from a list, from `a,b,c`, or from a file with one on each line."""
-    if not isinstance(value, str):
-        return [name.strip() for name in value]
-    if names_a_file(value):
-        return _read_list(Path(value).expanduser())
-    return _cells(value)
-
-
-def _cells(line: str) -> list[str]:
-    cells = next(csv.reader([re.sub(r"[;\t\r\n]", ",", line)], skipinitialspace=True))
-    return [cell.strip() for cell in cells if cell.strip()]
-
-
-def _read_list(path: Path) -> list[str]:
-    text = read_text(path)
-    lines = [line for line in text.splitlines() if not line.startswith(("# ", "sep="))]
-    rows = [cells for line in lines if (cells := _cells(line))]
-    if not rows or "\0" in text:
-        raise InputError(f"{path} holds no names as UTF-8 text. Put one name on each line.")
-    if len(rows) == 1:
-        return rows[0]
-    if numbered := next((row for row in rows if len(row) > 1 and any(map(str.isdecimal, row))), None):
-        raise InputError(
-            f"{path} has a column of numbers ({', '.join(numbered)}). Give only names, in order."
-        )
-    return [", ".join(row) for row in rows]
-
-
+@lru_cache(maxsize=100_000)
 def readable(name: str) -> str:
-    """Words for a judge: `001.Black_footed_Albatross` gives `black footed albatross`."""
-    first = unicodedata.normalize("NFC", name).split(",")[0]  # ImageNet lists synonyms after a comma
-    unnumbered = re.sub(r"^\d+[._]\s*(?=\D)", "", first.strip())
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", unnumbered)
+    """Words for a judge: `001.Snow_Bunting` gives `snow bunting`, and `n01440764` gives `tench`."""
+    text = unicodedata.normalize("NFC", name).strip()
+    if re.fullmatch(r"n\d{8}", text):
+        text = _wordnet("imagenet-1k").get(text) or _wordnet("imagenet-22k").get(text, text)
+    first = text.split(",")[0]  # ImageNet lists synonyms after a comma
+    unnumbered = re.sub(r"^(\d+[._]|n\d{8}[-_ ])\s*(?=\D)", "", first)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})|[_-]", " ", unnumbered)
     return " ".join(words.lower().split()) or name
 
 
@@ -65,8 +41,7 @@ def label_columns(names: list[str]) -> tuple[list[str], list[int]]:
 def find_outputs(wanted: Sequence[str], names: Sequence[str] | None, outputs: int) -> list[int]:
     """The outputs that `--classes` means, by name or by index."""
     problems, found = Problems(), []
-    for name in wanted:
-        matches = _matches(name, names or [])
+    for name, matches in zip(wanted, _matches(wanted, names or []), strict=True):
         if len(matches) == 1:
             found += matches
         elif matches:
@@ -86,8 +61,14 @@ def find_outputs(wanted: Sequence[str], names: Sequence[str] | None, outputs: in
 
 def match_folders(folders: Sequence[str], names: Sequence[str]) -> dict[int, int]:
     """Each class folder's output: by name, or by position where no name says otherwise."""
-    matches = [_matches(folder, names) for folder in folders]
+    matches = _matches(folders, names)
     by_name = {index: found[0] for index, found in enumerate(matches) if len(found) == 1}
+    ids = _wordnet("imagenet-1k") if len(names) == 1000 and re.fullmatch(r"n\d{8}", folders[0]) else {}
+    # ImageNet has two cranes and two maillots, which only their ids tell apart.
+    places = {name: place for place, name in enumerate(ids)}
+    by_name |= {
+        index: places[name] for index, name in enumerate(folders) if places.get(name) in matches[index]
+    }
     if len(set(by_name.values())) == len(folders):
         return by_name
     if len(folders) == len(names) and all(index == output for index, output in by_name.items()):
@@ -99,13 +80,16 @@ def match_folders(folders: Sequence[str], names: Sequence[str]) -> dict[int, int
     )
 
 
-def _matches(wanted: str, names: Sequence[str]) -> list[int]:
-    exact = [index for index, name in enumerate(names) if name == wanted]
-    words = readable(wanted)
-    return exact or [index for index, name in enumerate(names) if readable(name) == words]
+def _matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
+    """For each wanted name, the outputs that have it, or else those that read as it does."""
+    exact, alike = defaultdict(list), defaultdict(list)
+    for index, name in enumerate(names):
+        exact[name].append(index)
+        alike[readable(name)].append(index)
+    return [exact[name] or alike[readable(name)] for name in wanted]
 
 
 def vocabulary() -> list[str]:
     """Everyday things that a picture can show: what an attacker with no hint would try."""
     text = files("leakgauge.data").joinpath("vocabulary.txt").read_text(encoding="utf-8")
-    return sorted({word for line in text.splitlines() if not line.startswith("#") for word in _cells(line)})
+    return sorted({word for line in text.splitlines() if not line.startswith("#") for word in cells(line)})

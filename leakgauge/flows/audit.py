@@ -10,6 +10,7 @@ from leakgauge.config import AuditOptions, parse_options
 from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
 from leakgauge.models.loading import Live
+from leakgauge.progress import console
 from leakgauge.reports.wording import REDACTED
 from leakgauge.result import AuditResult
 from leakgauge.store import ArtifactLost, open_place, open_store
@@ -17,6 +18,7 @@ from leakgauge.store.checkpoints import is_kept, keep
 from leakgauge.tasks import record
 from leakgauge.tasks.announcing import announce
 from leakgauge.tasks.cluster import dask_cluster
+from leakgauge.tasks.estimate import describe
 from leakgauge.tasks.evaluation import RealImages, evaluate_and_steal
 from leakgauge.tasks.fetching import prepare
 from leakgauge.tasks.inputs import Plan, check_fit, plan_audit
@@ -40,6 +42,7 @@ def run_audit(given: dict[str, Any], live: Live | None = None) -> AuditResult:
     """By hand: the inputs are checked before a flow run starts."""
     problems = Problems()
     plan = _plan(parse_options(AuditOptions, given, problems), live, problems)
+    console.print(describe(plan), soft_wrap=True)
     options, run = plan.options, Run(open_store(plan.options.store), plan.device)
     subject = options.name or (REDACTED if options.redact else plan.target.name)
     return run_flow("audit", subject, run, lambda: _audit(run, plan))

@@ -2,23 +2,23 @@
 
 import hashlib
 import json
-import pickle
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from leakgauge.errors import InputError, first_few, first_line
+from leakgauge.digests import content_of
+from leakgauge.errors import InputError, first_line
+from leakgauge.limits import MAX_CHECKPOINT_BYTES, MAX_SIDE, check_limit
+from leakgauge.models.files import is_safetensors, shards_of
+from leakgauge.models.state_dicts import WRAPPERS, Version, Weights, find_versions
 from leakgauge.models.target import Preprocessing
-
-Weights = dict[str, Tensor]
-WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
-PREFIXES = ("module.", "_orig_mod.", "model.")
+from leakgauge.models.unpickling import EXPORT, TRUST, CodeInFile, code_kind, unpickle
 
 
 @dataclass(frozen=True)
@@ -32,41 +32,72 @@ class Card:
     recipe: dict[str, Any]  # the training options, for reference models to follow
 
 
+class Checkpoint(NamedTuple):
+    weights: Weights
+    card: Card | None
+    version: Version | None  # which weights these are, where the file has an average
+    settings: dict[str, Any]  # Lightning's hyperparameters: numbers and flags only, as text could name code
+
+
 def serialise(weights: Weights, card: Card) -> bytes:
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in weights.items()}
-    return safetensors.torch.save(tensors, {"leakgauge": json.dumps(asdict(card), sort_keys=True)})
+    return safetensors.torch.save(
+        tensors, {"leakgauge": json.dumps(card, default=content_of, sort_keys=True)}
+    )
 
 
-def read_checkpoint(path: Path) -> tuple[Weights, Card | None]:
+def read_checkpoint(path: Path, wanted: Version | None = None) -> Checkpoint:
+    """From one file, or from all the shards that it belongs to. An average of the weights goes first."""
+    content, card = dict[Any, Any](), None
+    for shard in shards_of(path):
+        part, card = _read_file(shard)
+        content |= part
+    if not (versions := find_versions(content)):
+        raise InputError(f"{path} holds no state dict, at the top or under {', '.join(WRAPPERS[:4])}.")
+    if wanted and wanted not in versions:
+        raise InputError(f"--checkpoint-weights {wanted}: {path} has only {next(iter(versions))} weights.")
+    version = wanted or min(versions)
+    # A small file can describe a vast tensor by repeating one number.
+    check_limit(
+        path,
+        sum(value.nbytes for value in versions[version].values()),
+        "bytes of weights",
+        MAX_CHECKPOINT_BYTES,
+    )
+    saved = content.get("hyper_parameters")
+    settings = (
+        {key: value for key, value in saved.items() if isinstance(value, int | float)}
+        if isinstance(saved, Mapping)
+        else {}
+    )
+    return Checkpoint(versions[version], card, version if "ema" in versions else None, settings)
+
+
+def _read_file(path: Path) -> tuple[dict[Any, Any], Card | None]:
     try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-        if is_safetensors:
+        if kind := code_kind(path):
+            raise CodeInFile(f"{path} is a {kind} program, and loading it could run code. {EXPORT} {TRUST}")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    if is_safetensors(path):
+        try:
             with safetensors.safe_open(path, "pt") as opened:
                 card = (opened.metadata() or {}).get("leakgauge")
             return safetensors.torch.load_file(path), _read_card(card) if card else None
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{path} is not a file of plain weights, and loading anything else could run code. "
-            "Export it with torch.save(model.state_dict(), path)."
-        ) from error
-    except Exception as error:  # a damaged file fails in many ways
-        raise InputError(
-            f"{path} cannot be read as a state dict or safetensors: {first_line(error)}"
-        ) from error
-    while isinstance(content, Mapping) and (
-        inner := [k for k in WRAPPERS if isinstance(content.get(k), Mapping)]
-    ):
-        content = content[inner[0]]
-    if not isinstance(content, Mapping) or not content or not all(map(torch.is_tensor, content.values())):
-        raise InputError(f"{path} holds no state dict, at the top or under {', '.join(WRAPPERS)}.")
-    return dict(content), None
+        except Exception as error:  # a damaged file fails in many ways
+            raise InputError(
+                f"{path} is truncated or damaged ({first_line(error)}). Copy it again."
+            ) from error
+    content, has_layers = unpickle(path)
+    if has_layers and not find_versions(content):
+        raise CodeInFile(f"{path} is a whole pickled model, and loading it could run code. {EXPORT} {TRUST}")
+    return dict(content) if isinstance(content, Mapping) else {}, None
 
 
 def _read_card(text: str) -> Card:
     card = json.loads(text)
     height, width = map(int, card["preprocessing"]["size"])
+    check_limit("Its input", max(height, width), "pixels on a side", MAX_SIDE)
     mean, std = (tuple(map(float, card["preprocessing"][key])) for key in ("mean", "std"))
     arch, labels = card["arch"] and str(card["arch"]), list(map(str, card["labels"]))
     return Card(
@@ -76,37 +107,6 @@ def _read_card(text: str) -> Card:
         str(card["trained_on"]),
         dict(card.get("recipe", {})),
     )
-
-
-def without_prefixes(weights: Weights, module: nn.Module) -> Weights:
-    """Undo the prefixes of DataParallel, torch.compile and Lightning, which the module does not have."""
-    expected = module.state_dict().keys()
-    while weights.keys().isdisjoint(expected):
-        prefix = next((p for p in PREFIXES if all(key.startswith(p) for key in weights)), None)
-        if prefix is None:
-            break
-        weights = {key.removeprefix(prefix): value for key, value in weights.items()}
-    return weights
-
-
-def load_strictly(
-    module: nn.Module, weights: Weights, file: str, arch: str, advice: str = "Check --arch and --size."
-) -> None:
-    expected = module.state_dict()
-    faults = {
-        "missing": [
-            key for key in expected if key not in weights and not key.endswith("num_batches_tracked")
-        ],
-        "unexpected": [key for key in weights if key not in expected],
-        "of another shape": [
-            key for key in expected if key in weights and weights[key].shape != expected[key].shape
-        ],
-    }
-    if found := [
-        f"{len(keys)} keys {fault} ({first_few(keys, 3)})" for fault, keys in faults.items() if keys
-    ]:
-        raise InputError(f"{file} does not fit {arch}: {'; '.join(found)}. {advice}".strip())
-    module.load_state_dict(expected | weights)
 
 
 def weights_digest(module: nn.Module) -> str:

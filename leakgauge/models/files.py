@@ -8,9 +8,10 @@ from pathlib import Path
 
 import safetensors
 
-from leakgauge.errors import InputError
+from leakgauge.errors import InputError, first_few
 
 CHECKPOINT_SUFFIXES = {".bin", ".ckpt", ".onnx", ".pt", ".pt2", ".pth", ".safetensors", ".tar", ".th"}
+SHARD = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
 CONFIGS = ("adapter_config.json", "config.json")
 SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
 # In order of preference.
@@ -24,8 +25,36 @@ def matching(names: Collection[str], patterns: list[str]) -> list[str]:
 def makes_a_model(names: Collection[str]) -> bool:
     """Whether a folder with these files has its settings and every shard of its weights."""
     weights = matching(names, WEIGHTS)
-    shards = re.search(r"-of-(\d+)", weights[0]) if weights else None
-    return any(name in names for name in CONFIGS) and len(weights) >= (int(shards[1]) if shards else 1)
+    shards = SHARD.search(weights[0]) if weights else None
+    return any(name in names for name in CONFIGS) and len(weights) >= (int(shards[2]) if shards else 1)
+
+
+def is_safetensors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
+def shards_of(path: Path) -> list[Path]:
+    """All the files of a checkpoint, given one of them, their index or their folder."""
+    if path.is_dir() or path.name.endswith(".index.json"):
+        folder, start = (path, "") if path.is_dir() else (path.parent, path.name.partition(".")[0])
+        found = sorted(
+            file
+            for file in folder.iterdir()
+            if file.suffix in CHECKPOINT_SUFFIXES
+            and file.name.startswith(start)
+            and not file.name.startswith(".")
+        )
+        if len({SHARD.sub("", file.name) for file in found}) != 1:
+            raise InputError(f"{path} has {len(found)} files of weights. Name the one to audit.")
+        path = found[0]
+    if not (shard := SHARD.search(path.name)):
+        return [path]
+    numbers = (f"-{number:0{len(shard[1])}}-of-{shard[2]}" for number in range(1, int(shard[2]) + 1))
+    shards = [path.with_name(SHARD.sub(number, path.name)) for number in numbers]
+    if missing := [file.name for file in shards if not file.is_file()]:
+        raise InputError(f"{path} is one of {len(shards)} shards, and {first_few(missing, 2)} is missing.")
+    return shards or [path]
 
 
 def may_be_unfinished(path: Path) -> bool:

@@ -14,34 +14,44 @@ from PIL import Image
 from torch import nn
 
 from leakgauge.data.images import Size
-from leakgauge.digests import digest_of, file_digest
+from leakgauge.digests import digest_of, file_digest, files_digest
 from leakgauge.errors import InputError
-from leakgauge.models.architectures import Architecture, find_architecture
+from leakgauge.limits import MAX_SIDE, check_limit
+from leakgauge.models.architectures import TORCHVISION, Architecture, find_architecture
 from leakgauge.models.black_box import BlackBox, Function, Onnx
-from leakgauge.models.checkpoints import load_strictly, read_checkpoint, weights_digest
-from leakgauge.models.files import CHECKPOINT_SUFFIXES
+from leakgauge.models.checkpoints import read_checkpoint, weights_digest
+from leakgauge.models.files import CHECKPOINT_SUFFIXES, shards_of
+from leakgauge.models.soundness import own_scaling
 from leakgauge.models.source import HUB_NAME, Source, locate
+from leakgauge.models.state_dicts import Version, check_finite, load_strictly
 from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Target, make_target
+from leakgauge.models.trusted import run_model_file
+from leakgauge.models.unpickling import CodeInFile, code_kind
 
 Live = Callable[..., Any]  # a module, or a function from images to scores or labels
 
 
 @dataclass(frozen=True)
 class Stated:
-    """What the user says about the model's input. It overrides what the model says."""
+    """What the user says about the model and its input. It overrides what the model says."""
 
     size: Size | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     fallback_size: Size | None = None  # for a model that does not say
     names: list[str] | None = None  # for a model that gives labels alone
+    version: Version | None = None
+    trusted: bool = False  # whether code in the model's files may run
 
     def over(self, known: Preprocessing | None, guessed: Preprocessing | None = None) -> Preprocessing:
         size = self.size or (known.size if known else self.fallback_size or (guessed and guessed.size))
         if not isinstance(size, tuple):
             raise InputError("The model does not say what image size it takes. Pass --size.")
+        check_limit("The model's input", max(size), "pixels on a side", MAX_SIDE)
         base = known or guessed or Preprocessing(size, IMAGENET_MEAN, IMAGENET_STD)
-        return Preprocessing(size, self.mean or base.mean, self.std or base.std)
+        return Preprocessing(
+            size, self.mean or base.mean, self.std or base.std, not (known or self.mean or self.std)
+        )
 
 
 def check_exists(model: str) -> None:
@@ -55,17 +65,14 @@ def check_exists(model: str) -> None:
 def load_target(model: str | Live, arch: Architecture | None, stated: Stated) -> Target:
     if isinstance(model, nn.Module):
         module, name = copy.deepcopy(model), type(model).__name__
-        preprocessing = fit_channels(stated.over(None), module)
-        return make_target(module, preprocessing, name=name, arch=name, sha256=weights_digest(module))
+        return _of_module(module, stated.over(None), name=name, arch=name, sha256=weights_digest(module))
     if callable(model):
         return _load_function(model, stated)
     check_exists(model)
-    if (path := Path(model).expanduser()).is_file():
-        return (
-            _load_onnx(path, stated)
-            if path.suffix.lower() == ".onnx"
-            else load_checkpoint(path, arch, stated)
-        )
+    if (path := Path(model).expanduser()).suffix.lower() == ".onnx" and path.is_file():
+        return _load_onnx(path, stated)
+    if path.is_file() or (path.is_dir() and arch):
+        return load_checkpoint(path, arch, stated)
     source = locate(model, newest=True)
     config = source.config()
     if source.is_adapter or (
@@ -74,29 +81,51 @@ def load_target(model: str | Live, arch: Architecture | None, stated: Stated) ->
         raise InputError(
             f"{model} is not a classifier. For a vision-language model, pass --members and --non-members."
         )
+    source = replace(source, trusted=stated.trusted and "auto_map" in config)
     return (_load_timm if "pretrained_cfg" in config else _load_transformers)(source, config, stated)
 
 
 def load_checkpoint(path: Path, arch: Architecture | None, stated: Stated) -> Target:
-    weights, card = read_checkpoint(path)
-    if arch is None:
-        if not (card and card.arch):
-            raise InputError(f"{path} does not name its architecture. Pass --arch NAME or FILE.py:CALLABLE.")
+    try:
+        saved = read_checkpoint(path, stated.version)
+    except CodeInFile:
+        if not stated.trusted:
+            raise
+        module = run_model_file(path)
+        kind = getattr(module, "original_name", type(module).__name__).strip("_")
+        return _of_module(module, stated.over(None), name=path.name, arch=kind, sha256=file_digest(path))
+    if (card := saved.card) and card.arch and arch is None:
         arch = find_architecture(card.arch, allow_code=False)
+    if arch is None:
+        raise InputError(f"{path} does not name its architecture. Pass --arch NAME or FILE.py:CALLABLE.")
     preprocessing = stated.over(card.preprocessing if card else None, arch.defaults())
-    module, weights = arch.build_for(weights, preprocessing.size, preprocessing.channels)
-    load_strictly(module, weights, str(path), arch.name)
-    return make_target(
+    module, weights = arch.build_for(saved, preprocessing.size, preprocessing.channels)
+    advice = "Check --arch and --size" + ", or try --checkpoint-weights plain" * (saved.version == "ema")
+    load_strictly(module, weights, str(path), arch.name, advice + ".")
+    return _of_module(
         module,
-        fit_channels(preprocessing, module),
+        preprocessing,
         name=path.name,
         arch=arch.name,
-        sha256=file_digest(path),
+        sha256=files_digest(shards_of(path)),
         arch_sha256=arch.sha256,
+        version=saved.version,
         labels=card and card.labels,
         trained_on=card and card.trained_on,
         recipe=card and card.recipe,
     )
+
+
+def _of_module(module: nn.Module, preprocessing: Preprocessing, **details: Any) -> Target:
+    """A module that normalises its own input gets plain pixels, unless someone has said otherwise."""
+    check_finite(module, details["name"])
+    preprocessing = fit_channels(preprocessing, module)
+    if preprocessing.guessed and details["arch"] not in TORCHVISION:
+        scale = own_scaling(module.float().cpu().eval(), preprocessing.channels, preprocessing.size)
+        preprocessing = (
+            preprocessing.with_pixels(0, 1 if scale > 0.1 else 1 / 255) if scale else preprocessing
+        )
+    return make_target(module, preprocessing, **details)
 
 
 def _load_function(function: Live, stated: Stated) -> Target:
@@ -109,13 +138,13 @@ def _load_function(function: Live, stated: Stated) -> Target:
 
 
 def _load_onnx(path: Path, stated: Stated) -> Target:
+    code_kind(path)
     box = Onnx(path, stated.names)
-    pixels = ((0.0,), (1 / 255,)) if box.kind.kind == "u" else (IMAGENET_MEAN, IMAGENET_STD)
-    stated = replace(
-        stated, size=stated.size or box.size, mean=stated.mean or pixels[0], std=stated.std or pixels[1]
-    )
+    preprocessing = fit_channels(replace(stated, size=stated.size or box.size).over(None), box)
+    if preprocessing.guessed and box.kind.kind == "u":
+        preprocessing = replace(preprocessing.with_pixels(0, 1 / 255), guessed=False)
     whole = hashlib.sha256(box.content).hexdigest()  # with the weights that other files hold
-    target = make_target(box, fit_channels(stated.over(None), box), name=path.name, arch="onnx", sha256=whole)
+    target = make_target(box, preprocessing, name=path.name, arch="onnx", sha256=whole)
     return replace(target, sha256=file_digest(path), access=box.access)
 
 
@@ -129,15 +158,15 @@ def fit_channels(preprocessing: Preprocessing, module: nn.Module) -> Preprocessi
         values if len(values) == first else (sum(values) / len(values),) * first
         for values in (preprocessing.mean, preprocessing.std)
     )
-    return Preprocessing(preprocessing.size, mean, std)
+    return replace(preprocessing, mean=mean, std=std)
 
 
 def _from_source(
     source: Source, module: nn.Module, preprocessing: Preprocessing, arch: str, labels: list[str] | None
 ) -> Target:
-    return make_target(
+    return _of_module(
         module,
-        fit_channels(preprocessing, module),
+        preprocessing,
         name=source.name,
         arch=arch,
         sha256=weights_digest(module),

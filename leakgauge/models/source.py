@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -9,12 +10,16 @@ from typing import Any
 
 import huggingface_hub as hub
 
-from leakgauge.digests import digest_of, file_digest
+from leakgauge.digests import digest_of, file_digest, files_digest
 from leakgauge.errors import InputError, first_line
-from leakgauge.models.files import CONFIGS, SETTINGS, WEIGHTS, makes_a_model, matching
+from leakgauge.models.files import CONFIGS, SETTINGS, WEIGHTS, makes_a_model, shards_of
 from leakgauge.progress import console
 
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
+CODE = "*.py"
+REVISION_FILE = "REVISION"
+HUB_SECONDS = 8
+_SILENT_UNTIL = [0.0]  # after the hub has not answered, the next judge does not wait for it again
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Source:
     revision: str  # the hub's commit, or a hash of a folder's files
     local: Path | None = field(default=None, compare=False)  # a folder that the user named
     config_name: str = field(default="config.json", compare=False)
+    trusted: bool = False  # whether its own code may run
 
     @property
     def address(self) -> str:
@@ -39,17 +45,15 @@ class Source:
 
     def folder(self) -> Path:
         """The model's files, downloaded when they are not here yet."""
-        return self.local or _cached(self.name, self.revision) or _download(self.name, self.revision)
+        cached = None if self.trusted else self.local or _cached(self.name, self.revision)
+        return self.local or cached or _download(self.name, self.revision, self.trusted)
 
     def weights_file(self) -> Path:
         return next(file for pattern in WEIGHTS for file in self.folder().glob(pattern))
 
     def sha256(self) -> str:
         """Of the weights' file, or of the hashes of its shards."""
-        names = matching(_names(self.folder()), WEIGHTS)
-        shards = [name for name in names if re.sub(r"\d", "", name) == re.sub(r"\d", "", names[0])]
-        digests = [file_digest(self.folder() / name) for name in shards]
-        return digests[0] if len(digests) == 1 else digest_of(digests)
+        return files_digest(shards_of(self.weights_file()))
 
     def config(self) -> dict[str, Any]:
         """Its settings, without fetching the weights."""
@@ -62,14 +66,22 @@ class Source:
             raise InputError(f"{self.name} has a {name} that is not a JSON object: {error}") from error
 
     def load(self, kind: Any, **options: Any) -> Any:
-        """`kind.from_pretrained`, which never runs the model's own code."""
+        """`kind.from_pretrained`, which runs the model's own code only where it is trusted."""
+        from transformers import CONFIG_MAPPING
         from transformers.utils import logging
 
         logging.set_verbosity_error()
         logging.disable_progress_bar()
-        folder = self.folder()
+        folder, config = self.folder(), self.config()
+        if "auto_map" in config and not self.trusted and config.get("model_type") not in CONFIG_MAPPING:
+            raise InputError(
+                f"{self.name} needs its own code to run. Export it to ONNX, or pass its weights file with "
+                "--arch. If you trust the source of a classifier, pass --trust-model-code."
+            )
         try:
-            return kind.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **options)
+            return kind.from_pretrained(
+                folder, trust_remote_code=self.trusted, local_files_only=True, **options
+            )
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"{self.name} does not load as {kind.__name__}: {first_line(error)}") from error
 
@@ -91,7 +103,7 @@ def locate(name: str, newest: bool = False) -> Source:
     if (folder := Path(name).expanduser()).is_dir():
         if not _is_complete(folder):
             raise InputError(f"{folder} is not a model folder: it needs config.json and the weights.")
-        files = sorted(file for pattern in SETTINGS + WEIGHTS for file in folder.glob(pattern))
+        files = sorted(file for pattern in [*SETTINGS, *WEIGHTS, CODE] for file in folder.glob(pattern))
         revision = digest_of([(file.name, file_digest(file)) for file in files])
         return Source(folder.resolve().name, revision, folder.absolute(), _config_name(_names(folder)))
     if not HUB_NAME.fullmatch(name):
@@ -102,13 +114,22 @@ def locate(name: str, newest: bool = False) -> Source:
     if cached and not newest:
         return cached
     try:
-        info = hub.model_info(repo, revision=revision or None, timeout=15)
+        if time.monotonic() < _SILENT_UNTIL[0]:
+            raise ConnectionError
+        info = hub.model_info(repo, revision=revision or None, timeout=HUB_SECONDS)
     except Exception as error:  # the client lets its transport's own errors through
+        answered = isinstance(error, hub.errors.HfHubHTTPError)
+        if not answered and time.monotonic() >= _SILENT_UNTIL[0]:
+            _SILENT_UNTIL[0] = time.monotonic() + HUB_SECONDS
         if cached:
             return cached
+        if answered:
+            raise InputError(
+                f"huggingface.co did not provide {name} ({first_line(error)}) Check the name."
+            ) from error
         raise InputError(
-            f"{name} is not on this machine, and huggingface.co did not provide it ({first_line(error)}) "
-            "Check the name, or download the model elsewhere and pass its folder."
+            f"{name} is not on this machine, and huggingface.co cannot be reached. Download it "
+            "elsewhere and pass its folder. For the judges: `leakgauge download DIR`, then --judges DIR."
         ) from error
     if cached and cached.revision == info.sha:
         return cached
@@ -116,6 +137,18 @@ def locate(name: str, newest: bool = False) -> Source:
     config_name = _config_name([file.rfilename for file in info.siblings or []])
     hub.hf_hub_download(repo, config_name, revision=revision or None)
     return Source(repo, str(info.sha), None, config_name)
+
+
+def carried_folder(judges: Path, name: str) -> Path:
+    """Where `leakgauge download` puts a model."""
+    return judges / name.partition("@")[0].replace("/", "--")
+
+
+def locate_carried(name: str, judges: Path) -> Source | None:
+    """It keeps the hub's name and commit, so its results compare with those of other machines."""
+    if not HUB_NAME.fullmatch(name) or not (marker := carried_folder(judges, name) / REVISION_FILE).is_file():
+        return None
+    return Source(name.partition("@")[0], marker.read_text().strip(), marker.parent.absolute())
 
 
 def _config_name(files: list[str]) -> str:
@@ -129,7 +162,7 @@ def _cached(repo: str, revision: str | None) -> Path | None:
 
 
 @cache
-def _download(repo: str, revision: str) -> Path:
+def _download(repo: str, revision: str, code: bool = False) -> Path:
     files = [Path(name) for name in hub.list_repo_files(repo, revision=revision)]
     weights = next((pattern for pattern in WEIGHTS if any(file.match(pattern) for file in files)), WEIGHTS[0])
     console.print(f"  Downloading {repo}")
@@ -137,7 +170,10 @@ def _download(repo: str, revision: str) -> Path:
         hub.utils.enable_progress_bars()
     return Path(
         hub.snapshot_download(
-            repo, revision=revision, allow_patterns=[*SETTINGS, weights], ignore_patterns="*/*"
+            repo,
+            revision=revision,
+            allow_patterns=[*SETTINGS, weights, *[CODE] * code],
+            ignore_patterns="*/*",
         )
     )
 

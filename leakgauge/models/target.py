@@ -5,7 +5,7 @@ import difflib
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, get_args
 
@@ -16,6 +16,7 @@ from leakgauge.data.colours import LUMA
 from leakgauge.data.images import Pictures, Size, pick, to_tensor
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, first_few, first_line
+from leakgauge.limits import MAX_OUTPUTS, check_limit
 from leakgauge.models.device import seeded
 from leakgauge.progress import batches
 
@@ -32,6 +33,10 @@ class Preprocessing:
     size: Size
     mean: tuple[float, ...] = IMAGENET_MEAN  # one value for a model that takes grey images
     std: tuple[float, ...] = IMAGENET_STD
+    guessed: bool = field(default=False, compare=False, repr=False)  # nobody has stated the mean or deviation
+
+    def with_pixels(self, mean: float, std: float) -> "Preprocessing":
+        return replace(self, mean=(float(mean),) * self.channels, std=(float(std),) * self.channels)
 
     @property
     def channels(self) -> int:
@@ -52,6 +57,7 @@ class Network(nn.Module):
         self.module = module
         self.head: str | None = None  # the name of the last layer
         self.layer: str | None = None  # an inner layer that stands in for the outputs
+        self.width = 0  # of the last layer that runs, which picks the scores from a tuple
         self.probabilities = False
         self.read_head = False
         self.dtype = torch.float32
@@ -73,9 +79,10 @@ class Network(nn.Module):
             images = (images * self.luma).sum(1, keepdim=True)
         output = self.module(((images - self.mean) / self.std).to(self.dtype, memory_format=self.layout))
         if isinstance(output, Mapping):
-            output = output["logits"] if "logits" in output else next(iter(output.values()))
+            output = output["logits"] if "logits" in output else list(output.values())
         if isinstance(output, tuple | list):
-            output = output[0]
+            parts = [part for part in output if torch.is_tensor(part) and part.is_floating_point()]
+            output = next((part for part in parts if part[0].numel() == self.width), parts[0])
         return output.float().reshape(len(images), -1)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -141,6 +148,7 @@ class Target:
     revision: str | None = None
     trained_on: str | None = None  # the digest of the training images, where a checkpoint records it
     recipe: dict[str, Any] | None = None  # the training options, likewise
+    version: str | None = None  # ema or plain, where the checkpoint has an average of the weights
     access: Access = "weights"
 
     @cached_property
@@ -170,6 +178,15 @@ class Target:
                 features.append(seen.pop().float().cpu() if seen else logits[-1])
         self.network.cpu()
         return torch.cat(logits), torch.cat(features)
+
+    def fed(self, preprocessing: Preprocessing) -> "Target":
+        """The same weights, with another mean and deviation."""
+        network = copy.copy(self.network)
+        network._buffers = dict(network._buffers)
+        network.mean, network.std = (
+            torch.tensor(v).view(-1, 1, 1) for v in (preprocessing.mean, preprocessing.std)
+        )
+        return replace(self, network=network, preprocessing=preprocessing)
 
     def at_layer(self, name: str, outputs: Sequence[int]) -> "Target":
         """Each of the `outputs` becomes the mix of an inner layer's channels that raises it most."""
@@ -238,6 +255,10 @@ def make_target(
     ]
     try:
         with torch.no_grad(), seeded(0):
+            network.returned(probe_images(preprocessing.size, 2))
+            network.width = calls[-1][2][0].numel() if calls else 0
+            calls.clear()
+        with torch.no_grad(), seeded(0):
             returned = network.returned(probe_images(preprocessing.size))
     except Exception as error:  # the user's code can raise anything
         height, width = preprocessing.size
@@ -250,7 +271,7 @@ def make_target(
     if not returned.isfinite().all():
         raise InputError(f"{name} returns NaN or infinite scores. Its training may have diverged.")
 
-    width = returned.shape[1]
+    check_limit(name, width := returned.shape[1], "outputs", MAX_OUTPUTS)
     heads = [
         (path, scores)
         for path, layer, out in calls
@@ -266,5 +287,6 @@ def make_target(
 
     # Code can change under an unchanged checkpoint. Rounding hides differences between machines.
     answers = [f"{value:.2e}" for value in returned[:2, :8].flatten().tolist()]
+    answers += [details["version"]] if details.get("version") else []
     behaviour = digest_of(sha256, arch, [type(layer).__name__ for layer in module.modules()], answers)
     return Target(name, arch, sha256, network, preprocessing, max(width, 2), behaviour, **details)

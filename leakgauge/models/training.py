@@ -11,8 +11,8 @@ from leakgauge.data.images import Pictures, Size, pick, to_tensor
 from leakgauge.data.views import Views, warp
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError
-from leakgauge.models.checkpoints import Weights
 from leakgauge.models.device import mixed_precision, seeded
+from leakgauge.models.state_dicts import Weights
 from leakgauge.models.target import Network
 from leakgauge.progress import batches, track
 

@@ -14,6 +14,7 @@ from leakgauge.result import AuditResult
 
 IMAGE_NAME = re.compile(r"(reconstructions|private_images|attacks/[a-z-]+)/\d+/\d+\.png")
 THUMBNAIL = 224
+CLASSES_SHOWN = 30  # with their images, which keeps the report under 20 MB; the rest go in a table
 
 
 def template(name: str) -> jinja2.Template:
@@ -39,6 +40,7 @@ def render_report(result: AuditResult, folder: Path, redact: bool = False, marki
     trend = [as_earlier(result, result), *result.earlier]
     return template("report.html").render(
         folder=folder,
+        CLASSES_SHOWN=CLASSES_SHOWN,
         result=result,
         classes=result.inversion.worst_first() if result.inversion else [],
         plots=plots,

@@ -1,5 +1,7 @@
 """Checks that a target knows its own training images. A misread model leaks nothing."""
 
+import shlex
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtrc
@@ -13,17 +15,19 @@ def misfit(predicted: Ints, labels: Ints, names: list[str]) -> str | None:
     present = np.unique(labels)
     right = int(np.sum(predicted == labels))
     accuracy, chance = right / len(labels), float(np.mean(np.isin(predicted, present))) / len(present)
-    confusion = np.zeros((len(names), len(names)))
-    np.add.at(confusion, (labels, predicted), 1)
-    rows, outputs = linear_sum_assignment(confusion[present], maximize=True)
-    reordered = confusion[present[rows], outputs].sum() / len(labels)
+    confusion = np.zeros((len(present), len(names)))
+    np.add.at(confusion, (np.searchsorted(present, labels), predicted), 1)
+    rows, outputs = linear_sum_assignment(confusion, maximize=True)
+    reordered = confusion[rows, outputs].sum() / len(labels)
     if reordered > max(0.6, accuracy + 0.15) and len(labels) >= 5 * len(present):
         moves = [
             f"{names[own]} is output {to}" for own, to in zip(present, outputs, strict=True) if own != to
         ]
+        order = shlex.quote(",".join(names[own] for own in present[np.argsort(outputs)]))
+        order = order if len(present) == len(names) <= 30 else "in output order"
         return (
             f"scores {accuracy:.0%} on its own training images, and {reordered:.0%} with another class order "
-            f"({first_few(moves, 10)}). Pass --labels in output order"
+            f"({first_few(moves, 10)}). Pass --labels {order}"
         )
     by_luck = bdtrc(right - 1, len(labels), chance) > 0.01
     if accuracy < 0.9 and (by_luck or accuracy < min(1.5 * chance, chance + 0.1)):

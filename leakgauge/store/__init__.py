@@ -1,7 +1,7 @@
 """Cached steps, checkpoints and past audits, in a folder or a bucket."""
 
 from leakgauge.store.artifacts import Artifact, ArtifactLost, Payload, Store, decode, encode
-from leakgauge.store.folder import Folder, write_atomically
+from leakgauge.store.folder import Folder
 from leakgauge.store.places import open_place, open_store, split_address
 
 __all__ = [
@@ -15,5 +15,4 @@ __all__ = [
     "open_place",
     "open_store",
     "split_address",
-    "write_atomically",
 ]

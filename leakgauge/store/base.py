@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
 TRANSFERS = 8
-UNFINISHED = ".writing-"  # starts the name of anything that is not whole yet
 
 
 class Entry(NamedTuple):

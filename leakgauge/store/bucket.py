@@ -19,8 +19,8 @@ from minio.credentials import AWSConfigProvider, ChainedProvider, EnvAWSProvider
 from minio.error import MinioException, S3Error
 
 from leakgauge.errors import InputError, Unreachable, first_line
+from leakgauge.private_files import replacing
 from leakgauge.store.base import TRANSFERS, Entry, for_each
-from leakgauge.store.folder import replacing
 
 T = TypeVar("T")
 PATIENCE = 20  # seconds for which a server may be away

@@ -3,38 +3,12 @@
 import os
 import shutil
 import stat
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from leakgauge.errors import InputError
-from leakgauge.store.base import UNFINISHED, Entry
-
-
-def make_private(folder: Path) -> Path:
-    """Creates the folder and its missing parents, for their owner alone."""
-    for path in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
-        path.mkdir(mode=0o700, exist_ok=True)
-    return folder
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to fill. Readers of `path` see the old one or the whole new one."""
-    handle, name = tempfile.mkstemp(dir=make_private(path.parent), prefix=UNFINISHED)
-    os.close(handle)
-    try:
-        yield Path(name)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write_bytes(content)
+from leakgauge.private_files import make_private, replacing
+from leakgauge.store.base import Entry
 
 
 @dataclass(frozen=True)
@@ -71,7 +45,8 @@ class Folder:
             return None
 
     def write(self, name: str, content: bytes) -> None:
-        write_atomically(self.root / name, content)
+        with replacing(self.root / name) as file:
+            file.write_bytes(content)
 
     def upload(self, name: str, file: Path) -> None:
         with replacing(self.root / name) as copy:

@@ -10,8 +10,8 @@ import filelock
 from leakgauge.addresses import cache_folder, is_bucket
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError
-from leakgauge.store.base import UNFINISHED, Entry, for_each
-from leakgauge.store.folder import make_private
+from leakgauge.private_files import UNFINISHED, make_private
+from leakgauge.store.base import Entry, for_each
 from leakgauge.store.places import split_address
 
 

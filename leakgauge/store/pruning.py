@@ -5,8 +5,10 @@ import shutil
 import time
 from typing import NamedTuple
 
+from leakgauge.addresses import cache_folder
+from leakgauge.private_files import UNFINISHED
 from leakgauge.store.artifacts import STEPS
-from leakgauge.store.base import UNFINISHED, Entry, Place, for_each
+from leakgauge.store.base import Entry, Place, for_each
 from leakgauge.store.checkpoints import CHECKPOINTS
 from leakgauge.store.local import copies_folder
 
@@ -39,6 +41,6 @@ def _prune_copies(limit: float) -> None:
     for tree in copies_folder().glob("trees/*"):
         if tree.stat().st_mtime <= limit:
             shutil.rmtree(tree)
-    for file in copies_folder().glob("files/*"):
+    for file in [*copies_folder().glob("files/*"), *cache_folder().glob("image-index/*")]:
         if file.stat().st_nlink == 1 and file.stat().st_mtime <= limit:
             file.unlink()

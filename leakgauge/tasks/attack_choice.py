@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from leakgauge.attacks import ATTACKS, DEFAULT_ATTACKS, runs_with
 from leakgauge.config import AuditOptions
-from leakgauge.data.labels import read_names
+from leakgauge.data.name_lists import read_names
 from leakgauge.errors import InputError, Problems
 from leakgauge.models.target import Target
 

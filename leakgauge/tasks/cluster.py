@@ -17,8 +17,8 @@ import torch
 from leakgauge.data.images import ImageFile
 from leakgauge.errors import InputError, Unreachable, first_line
 from leakgauge.models.device import choose_device
+from leakgauge.private_files import UNFINISHED
 from leakgauge.store import Store
-from leakgauge.store.base import UNFINISHED
 from leakgauge.tasks.step import Call, Run, as_task
 
 T = TypeVar("T")

@@ -8,8 +8,9 @@ import torch
 from leakgauge.addresses import is_bucket
 from leakgauge.config import FILE_OR_NAME, PATH_OPTIONS, AuditOptions
 from leakgauge.config.reading import Options
-from leakgauge.errors import Problems
+from leakgauge.errors import InputError, Problems
 from leakgauge.models.device import choose_device
+from leakgauge.models.files import SHARD
 from leakgauge.models.source import Source
 from leakgauge.result import AuditResult
 from leakgauge.store import open_place
@@ -31,11 +32,21 @@ class Setting:
 def prepare(given: AuditOptions, model: Path | None, problems: Problems) -> tuple[Setting, AuditOptions]:
     """Also gives the options with local paths. The judges are left for the audit's own plan."""
     problems.attempt(open_place(given.out).check_writable)
+    if given.trust_model_code and is_bucket(given.model):
+        raise InputError(
+            "Code never runs from a bucket. Copy the model here, and check it, for --trust-model-code."
+        )
     local = with_local_copies(given, problems, model)
     baseline = problems.attempt(read_result, given.baseline, given.store) if given.baseline else None
     device = problems.attempt(choose_device, given.device) or torch.device("cpu")
     file = Path(local.model).expanduser() if local.model and not local.endpoint else None
-    return Setting(given, device, baseline, file if file and file.is_file() else None, {}), local
+    return Setting(
+        given,
+        device,
+        baseline,
+        file if file and file.is_file() and not SHARD.search(file.name) and file.suffix != ".json" else None,
+        {},
+    ), local
 
 
 def with_local_copies(options: Options, problems: Problems, model: Path | None = None) -> Options:

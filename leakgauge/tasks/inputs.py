@@ -11,7 +11,8 @@ from leakgauge.attacks import ATTACKS, CONTROL
 from leakgauge.config import AuditOptions, flag
 from leakgauge.data.folders import Dataset
 from leakgauge.data.images import ImageSet
-from leakgauge.data.labels import find_outputs, read_names
+from leakgauge.data.labels import find_outputs
+from leakgauge.data.name_lists import read_names
 from leakgauge.errors import InputError, Problems, first_few
 from leakgauge.models.evaluation import (
     DEFAULT_WEIGHTS,
@@ -24,12 +25,13 @@ from leakgauge.models.judges import locate_judge
 from leakgauge.models.loading import Live
 from leakgauge.models.target import Access, Target
 from leakgauge.risk.fit import misfit
+from leakgauge.risk.verdict import Doubt
 from leakgauge.tasks.attack_choice import fit_attacks, read_attacks
 from leakgauge.tasks.fetching import Setting, prepare
 from leakgauge.tasks.membership.classifier import Split, plan_references, plan_study
 from leakgauge.tasks.membership.study import Study, choose_families
 from leakgauge.tasks.prior import PriorPlan, plan_prior
-from leakgauge.tasks.subject import FIT_SAMPLE, find_subject
+from leakgauge.tasks.subject import FIT_SAMPLE, RANDOM, find_subject
 from leakgauge.tasks.training import Training
 
 MAX_CLASSES = 20
@@ -51,6 +53,7 @@ class Plan(Setting):
     covered: list[int]  # the outputs that have enough images for every loss
     attacks: list[str]
     prior: PriorPlan | None
+    doubts: list[Doubt]  # about the target, whatever the attack
     study: Study | None
     references: list[Training]
 
@@ -88,7 +91,8 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
         name: problems.attempt(_read_list, name, value) for name, value in lists.items() if value is not None
     }
     judges = {
-        role: problems.attempt(locate_judge, role, name) for role, name in _judge_names(options).items()
+        role: problems.attempt(locate_judge, role, name, options.judges)
+        for role, name in _judge_names(options).items()
     }
     found = find_subject(
         options, None if isinstance(model, Path) else model, lists.get("labels"), device, problems
@@ -121,6 +125,8 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
     if data and names and families and options.data and not problems.found:
         split = Split(Path(options.data), train, held_out)
         study = problems.attempt(plan_study, options, families, split, found.used, names, target.access)
+        if study and found.is_random:
+            study.doubts.append(RANDOM)
         if study and {"rmia", "lira"} & set(families):
             references = problems.attempt(plan_references, options, target, found.arch, split) or []
     if problems.found or not audited or not attacks:
@@ -141,13 +147,18 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
         covered=covered,
         attacks=attacks,
         prior=prior,
+        doubts=found.doubts,
         study=study,
         references=references,
     )
 
 
 def check_fit(target: Target, train: ImageSet, names: list[str], device: torch.device) -> None:
-    sample = train.sample(FIT_SAMPLE)
+    """With many classes it looks at some of them, since it needs several images of each."""
+    present = sorted(set(train.labels))
+    sample = train.only(random.Random(0).sample(present, min(len(present), FIT_SAMPLE // 5))).sample(
+        FIT_SAMPLE
+    )
     predicted = target.predict(sample, device).argmax(1).numpy()
     if problem := misfit(predicted, torch.tensor(sample.labels).numpy(), names):
         given = target.preprocessing

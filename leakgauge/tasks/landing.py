@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from leakgauge.data.walking import is_junk
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError
 from leakgauge.models import files
@@ -50,9 +51,7 @@ def find_checkpoints(place: Place) -> list[Checkpoint]:
     """At any depth, oldest first."""
     folders: dict[str, dict[str, Entry]] = defaultdict(dict)
     for entry in place.entries():
-        if not any(
-            part.startswith((".", "tmp-checkpoint")) or part == "__MACOSX" for part in entry.name.split("/")
-        ):
+        if not any(is_junk(part) or part.startswith("tmp-checkpoint") for part in entry.name.split("/")):
             folder, _, name = entry.name.rpartition("/")
             folders[folder][name] = entry
     found = []

@@ -43,6 +43,10 @@ def of_inversion(plan: Plan, target: Target, inversion: Inversion) -> dict[str, 
         else:
             why = f"They lack training images, or {MIN_HELD_OUT} held-out ones."
         left["classes"] = f"{len(others)} of the {target.outputs} were not audited ({names}). {why}"
+    if plan.data and plan.data.dropped:
+        left["class folders"] = (
+            f"{first_few(plan.data.dropped)}: they have no training images, and no output."
+        )
     if plan.data and not plan.members_known:
         left["training images"] = (
             "The checkpoint records other training images than those in --data, which inversion used."

@@ -11,11 +11,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from leakgauge.data.images import ImageSet, pick
+from leakgauge.private_files import UNFINISHED
 from leakgauge.reports import render_report
 from leakgauge.reports.exports import render_csv, render_junit, render_summary
 from leakgauge.result import AuditResult, ClassResult
 from leakgauge.store import history
-from leakgauge.store.base import UNFINISHED, Place, upload_folder
+from leakgauge.store.base import Place, upload_folder
 from leakgauge.store.local import lock
 from leakgauge.tasks.inversion import Reconstructions
 

@@ -57,7 +57,8 @@ def classifier_result(
             name: getattr(target, name)
             for name in ("name", "sha256", "arch", "arch_sha256", "revision", "outputs")
         },
-        **vars(target.preprocessing),
+        **{name: getattr(target.preprocessing, name) for name in ("size", "mean", "std")},
+        checkpoint_weights=target.version,
         access=target.access,
         train_accuracy=accuracies[0],
         test_accuracy=accuracies[1],

@@ -91,6 +91,8 @@ def _details(plan: Plan, attack: str, outcome: Outcome, decides: bool) -> dict[s
 
 
 def _weakness(plan: Plan, attack: str) -> Doubt | None:
+    if plan.doubts:
+        return plan.doubts[0]
     if plan.access != "weights":
         reason = f"Attacks on {plan.access} alone are weak, so finding little proves little."
         return Doubt(reason, "Audit the weights: what they do not reveal, queries cannot.")

@@ -76,6 +76,8 @@ class Service:
 
 def plan_service(given: dict[str, Any], problems: Problems) -> Service:
     options, models = parse_options(ServeOptions, given, problems), {}
+    if options.trust_model_code:
+        problems.add("A service never runs code from a checkpoint, so it does not take --trust-model-code.")
     shared = {name: value for name, value in options if name in AuditOptions.model_fields or name == "watch"}
     source = open_place(options.watch).address if options.watch else options.model or "model"
     default_name = options.name or PurePosixPath(source).name

@@ -11,15 +11,16 @@ import numpy as np
 import torch
 
 from leakgauge.config import CommonOptions
-from leakgauge.data.folders import Dataset
+from leakgauge.data.folders import Dataset, read_dataset
 from leakgauge.data.images import ImageSet
 from leakgauge.data.undersampling import near_miss
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError
 from leakgauge.models.architectures import Architecture
-from leakgauge.models.checkpoints import Card, Weights, serialise
+from leakgauge.models.checkpoints import Card, serialise
 from leakgauge.models.loading import Stated, fit_channels, load_checkpoint
 from leakgauge.models.pretrained import Pretrained, find_pretrained, start_module
+from leakgauge.models.state_dicts import Weights
 from leakgauge.models.target import Network, Preprocessing, Target, make_target
 from leakgauge.models.training import Recipe, default_learning_rate, fit
 from leakgauge.progress import console
@@ -39,6 +40,16 @@ class Training:
     pretrained: Pretrained | None
     recipe: Recipe
     untrained: str  # the untrained network's digest, which also follows code that `arch` imports
+
+
+def read_data(options: CommonOptions) -> Dataset | None:
+    if options.test_data and not options.data:
+        raise InputError("--test-data needs --data, with the training images.")
+    return (
+        read_dataset(Path(options.data), Path(options.test_data) if options.test_data else None)
+        if options.data
+        else None
+    )
 
 
 def plan_training(options: CommonOptions, arch: Architecture, data: Dataset) -> tuple[Training, Target]:
@@ -92,7 +103,11 @@ def train_target(run: Run, job: Training) -> Payload:
         fit(network, job.images, job.images.labels, size, job.recipe, run.device, progress, save)
     recipe = vars(job.recipe) | {"pretrained": bool(job.pretrained)}
     card = Card(
-        None if job.arch.builder else job.arch.name, job.labels, job.preprocessing, job.images.digest, recipe
+        None if job.arch.builder or job.arch.arguments else job.arch.name,
+        job.labels,
+        job.preprocessing,
+        job.images.digest,
+        recipe,
     )
     return {"checkpoint": np.frombuffer(serialise(module.state_dict(), card), np.uint8)}
 

@@ -58,3 +58,10 @@ def test_a_broken_file_is_refused_by_name(text, tmp_path):
     (tmp_path / "broken.jsonl").write_text(text)
     with pytest.raises(InputError, match=r"broken\.jsonl"):
         read_captions(tmp_path / "broken.jsonl", [tmp_path / "1.jpg"])
+
+
+def test_a_title_above_the_table_is_passed_over(tmp_path):
+    (image := tmp_path / "1.jpg").touch()
+    for table in "Image;Caption\n1.jpg;A dog, running.", "1.jpg\tA dog, running.":
+        (tmp_path / "captions.csv").write_text(f"Captions, as of May\n\n{table}")
+        assert read_captions(tmp_path / "captions.csv", [image]) == [["A dog, running."]]

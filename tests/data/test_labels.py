@@ -1,9 +1,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from timm.data import ImageNetInfo
 
 from leakgauge import InputError
-from leakgauge.data.labels import find_outputs, match_folders, read_names, readable
+from leakgauge.data.labels import find_outputs, match_folders, readable
+from leakgauge.data.name_lists import read_names
 
 NAMES = st.lists(st.from_regex(r"[a-zé猫]{1,8}( [a-z]{1,5})?", fullmatch=True), min_size=2, unique=True)
 
@@ -17,7 +19,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path_factory, names, sep
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("0,cat\n1,dog".encode("ascii"), "numbers"), ("cat\ndog".encode("utf-16"), "UTF-8")],
+    [("0,cat\n5,dog".encode("ascii"), "numbers"), ("cat\ndog".encode("utf-16"), "UTF-8")],
 )
 def test_an_ambiguous_list_is_refused_with_the_cause(tmp_path, content, cause):
     (tmp_path / "labels.csv").write_bytes(content)
@@ -32,6 +34,12 @@ def test_an_ambiguous_list_is_refused_with_the_cause(tmp_path, content, cause):
         ("SelfPropelledArtillery", "self propelled artillery"),
         ("tank, army tank", "tank"),
         ("7", "7"),
+        ("n01440764", "tench"),
+        ("n02085620-Chihuahua", "chihuahua"),
+        ("air-defense", "air defense"),
+        ("BTRCarrier", "btr carrier"),
+        ("Cre\u0300me_bru\u0302le\u0301e", "crème brûlée"),
+        ("Танк_Т-72", "танк т 72"),  # noqa: RUF001
     ],
 )
 def test_judges_get_readable_words(name, words):
@@ -55,3 +63,26 @@ def test_classes_are_found_by_name_or_index():
     with pytest.raises(InputError) as caught:
         find_outputs(["tnak", "crane"], ["crane", "tank", "crane"], 3)
     assert "Did you mean 'tank'" in caught.value.args[0] and "[0, 2]" in caught.value.args[1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Our classes\n\nlabel\ncat\ndog\nhen",
+        "Exported today;;\r\nIndex;Class name;\r\n1;dog;\r\n0;cat;\r\n2;hen;\r\n;;",
+        "cat\t1\ndog\t2\nhen\t3",
+        "0: cat\n1: dog\n2: hen",
+        '["cat", "dog", "hen"]',
+        '{"id2label": {"2": "hen", "0": "cat", "1": "dog"}}',
+        '{"hen": 2, "cat": 0, "dog": 1}',
+    ],
+)
+def test_headings_titles_and_numbers_leave_the_names_in_output_order(text, tmp_path):
+    (tmp_path / "labels.txt").write_text(text, encoding="utf-8-sig")
+    assert read_names(str(tmp_path / "labels.txt")) == ["cat", "dog", "hen"]
+
+
+def test_imagenets_ids_tell_its_two_cranes_apart():
+    info = ImageNetInfo()
+    names = [info.index_to_description(index) for index in range(1000)]
+    assert match_folders(["n02012849", "n03126707"], names) == {0: 134, 1: 517}

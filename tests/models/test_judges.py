@@ -13,9 +13,10 @@ from leakgauge.models.evaluation import DEFAULT_WEIGHTS, FineTunedEvaluator
 from leakgauge.models.judges.captioner import Captioner
 from leakgauge.models.judges.text import TextJudge
 from leakgauge.models.judges.zero_shot import ZeroShot
+from leakgauge.models.lora import adapter_of, apply_adapter
 from leakgauge.models.source import locate
 
-from tiny import blip, blip2, clip, instructblip, saved
+from tiny import blip, blip2, clip, instructblip, llava, saved
 
 CPU = torch.device("cpu")
 DEFAULTS = AuditOptions()
@@ -72,3 +73,27 @@ def test_fine_tuned_evaluators_learn_and_can_be_continued(kind, shapes):
     assert np.mean(margins[labels == 1, None] > margins[labels == 0]) >= 3 / 4
     proxy = evaluator.continue_training(state, images, images.labels, 1, CPU)
     assert not np.array_equal(evaluator.logits(proxy, images, CPU), logits)
+
+
+@pytest.mark.parametrize("family", [blip, blip2, instructblip, llava])
+def test_each_captioner_family_takes_an_adapter_that_changes_its_answers(family, pictures, tmp_path):
+    torch.manual_seed(0)
+    source = saved(family(), tmp_path)
+    adapter = adapter_of(Captioner(source, CPU).tune(pictures, ["a", "b c"] * 3, None, 20, 0))
+    before = (judge := Captioner(source, CPU)).caption(pictures)
+    apply_adapter(judge.model, adapter)
+    assert judge.caption(pictures) != before
+
+
+def test_a_fine_tuned_zero_shot_judge_learns_names_that_mean_nothing(shapes):
+    images = read_dataset(shapes).train.relabel({0: 0, 4: 1})
+    names, taught, unseen = ["type one", "type two"], *(images.part(n, 2).per_class(4) for n in (0, 1))
+    adapter = adapter_of(
+        ZeroShot(source := locate(DEFAULTS.zero_shot), CPU).tune(taught, taught.labels, names, 3, 0)
+    )
+    apply_adapter((judge := ZeroShot(source, CPU)).model, adapter)
+    margins, labels = (
+        judge.embed_images(unseen) @ np.diff(judge.embed_names(names), axis=0)[0],
+        np.array(unseen.labels),
+    )
+    assert margins[labels == 1].min() > margins[labels == 0].max() + 0.01

@@ -1,14 +1,20 @@
+import copy
 import shutil
 
 import pytest
 import torch
+from PIL import Image
+from torchvision.transforms import Normalize
 
 from leakgauge import InputError
 from leakgauge.config import AuditOptions
 from leakgauge.errors import Problems
 from leakgauge.models.small import convnet
+from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, probe_images
+from leakgauge.tasks.estimate import describe
 from leakgauge.tasks.evaluation import RealImages
 from leakgauge.tasks.inputs import plan_audit
+from leakgauge.tasks.scoring import _weakness
 
 
 def plan(module=None, **options):
@@ -23,7 +29,9 @@ def test_a_target_at_chance_is_refused_with_the_likely_causes(shapes):
 
 
 def test_a_wrong_class_order_is_named(options):
-    with pytest.raises(InputError, match="star is output 4"):
+    with pytest.raises(
+        InputError, match=r"star is output 4.*--labels circle,cross,heart,square,star,triangle"
+    ):
         plan(**options, labels="star,cross,heart,square,circle,triangle")
 
 
@@ -63,3 +71,86 @@ def test_judges_of_the_wrong_kind_are_refused_before_any_work(options):
     defaults = AuditOptions()
     with pytest.raises(InputError, match=r"(?s)not an image captioner.*not a SigLIP"):
         plan(**options, captioner=defaults.zero_shot, zero_shot=defaults.text_judge)
+
+
+@pytest.mark.parametrize(
+    "change", ["no training folder", "empty", "one image", "a stray empty folder", "an unknown test class"]
+)
+def test_missing_and_extra_classes_never_shift_a_label(change, options, tmp_path):
+    data = shutil.copytree(options["data"], tmp_path / "data")
+    if change == "a stray empty folder":
+        (data / "train/New folder").mkdir()
+    elif change == "an unknown test class":
+        (data / "test/arrow").mkdir()
+        Image.new("RGB", (32, 32)).save(data / "test/arrow/0.png")
+    else:
+        for path in sorted((data / "train/cross").iterdir())[change == "one image" :]:
+            path.unlink()
+        if change == "no training folder":
+            (data / "train/cross").rmdir()
+    planned = plan(**options | {"data": data})
+    assert planned.names == ["circle", "cross", "heart", "square", "star", "triangle"]
+    assert all(
+        planned.names[f.label] == f.path.parent.name for f in planned.train.files + planned.held_out.files
+    )
+    assert (1 in planned.audited) == (change not in ("no training folder", "empty"))
+    assert bool(planned.data.dropped) == change.startswith("a")
+
+
+def test_a_title_above_the_labels_is_dropped_only_where_the_folders_prove_it(options, tmp_path):
+    (file := tmp_path / "labels.txt").write_text("Shapes 2027\ncircle\ncross\nheart\nsquare\nstar\ntriangle")
+    assert plan(**options, labels=file).names[0] == "circle"
+    with pytest.raises(InputError, match="starting with 'Shapes 2027'"):
+        plan(**options | {"data": None}, size=32, labels=file)
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, inner, before=torch.positive, after=torch.positive):
+        super().__init__()
+        self.inner, self.before, self.after = copy.deepcopy(inner), before, after
+
+    def forward(self, images):
+        return self.after(self.inner(self.before(images)))
+
+
+NORMALISE = Normalize(IMAGENET_MEAN, IMAGENET_STD)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"before": NORMALISE},
+        {"before": lambda images: NORMALISE(images / 255)},
+        {"after": lambda logits: (logits.repeat(1, 5), logits, "text")},
+        {"after": lambda logits: {"features": logits.repeat(1, 5), "out": logits}},
+    ],
+)
+def test_a_model_in_training_mode_is_read_rightly_whatever_it_takes_and_returns(form, trained):
+    expected, found = (plan(module, size=32).target for module in (trained, Wrapped(trained, **form).train()))
+    assert torch.allclose(
+        found.network(probe_images((32, 32))), expected.network(probe_images((32, 32))), atol=1e-3
+    )
+
+
+def test_a_black_box_that_normalises_inside_is_found_out_by_its_accuracy(trained, shapes):
+    inside = Wrapped(trained, lambda images: NORMALISE(images / 255)).eval()
+    assert plan(lambda images: inside(images), data=shapes).target.preprocessing.std == (1 / 255,) * 3
+
+
+@pytest.mark.parametrize(
+    ("after", "cause"),
+    [
+        (torch.Tensor.detach, "No gradient"),
+        (torch.round, "No gradient"),
+        (lambda x: x + torch.rand_like(x), "differently"),
+    ],
+)
+def test_dead_gradients_and_random_outputs_rule_out_low_risk(after, cause, trained, shapes):
+    planned = plan(Wrapped(trained, after=after), data=shapes)
+    assert cause in _weakness(planned, "fv").reason and bool(planned.study.doubts) == (cause == "differently")
+    assert _weakness(plan(trained, data=shapes), "fv") is None
+
+
+def test_the_plan_is_told_with_a_time_that_grows_with_the_work(options):
+    few, many = (describe(plan(**options | {"per_class": count})) for count in (1, 10_000))
+    assert "6 images of 6 of 6 classes, with fv" in few and "minute" in few and "hours" in many

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge.errors import InputError, first_few
-from leakgauge.models.checkpoints import Weights, load_strictly
 from leakgauge.models.gan.networks import Critic, Gan, Generator
+from leakgauge.models.state_dicts import Weights, load_strictly
 
 # The layers of Dosovitskiy and Brox's (2016) ImageNet generators, from the code to the image.
 DEEPSIM_LAYERS = ["defc7", "defc6", "defc5", "Rconv6", "Rconv7", "Rconv8"]

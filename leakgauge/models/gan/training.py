@@ -16,9 +16,9 @@ from torch.nn import functional as F
 from leakgauge.data.images import Pictures
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError
-from leakgauge.models.checkpoints import Weights
 from leakgauge.models.device import mixed_precision, seeded
 from leakgauge.models.gan.networks import LATENTS, new_gan
+from leakgauge.models.state_dicts import Weights
 from leakgauge.models.training import image_reader, restore, snapshot
 from leakgauge.progress import track
 

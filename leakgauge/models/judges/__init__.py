@@ -1,7 +1,9 @@
 """Models that read reconstructions. No attack may import them."""
 
+from pathlib import Path
+
 from leakgauge.errors import InputError
-from leakgauge.models.source import Source, locate
+from leakgauge.models.source import Source, locate, locate_carried
 
 KINDS = {
     "captioner": "an image captioner",
@@ -11,9 +13,9 @@ KINDS = {
 SAME_KIND = {"embedder": "text_judge", "blind_encoder": "evaluator"}
 
 
-def locate_judge(role: str, name: str) -> Source:
+def locate_judge(role: str, name: str, carried: str | None = None) -> Source:
     """Pin a judge, and see from its settings alone whether it is of the kind that its role needs."""
-    source = locate(name)
+    source = (locate_carried(name, Path(carried)) if carried else None) or locate(name)
     config = source.config()
     writes = any("Generation" in kind or "CausalLM" in kind for kind in config.get("architectures") or [])
     if "vision_config" in config:

@@ -20,7 +20,7 @@ from leakgauge.models.training import Recipe, default_learning_rate
 from leakgauge.risk.detection import Floats
 from leakgauge.risk.verdict import Doubt
 from leakgauge.store import Payload
-from leakgauge.tasks.membership.study import MIN_IMAGES, Study, distinct, names_under
+from leakgauge.tasks.membership.study import MIN_IMAGES, Study, names_under
 from leakgauge.tasks.step import Run, step
 from leakgauge.tasks.training import Training, as_target, train_target
 
@@ -55,8 +55,8 @@ def plan_study(
     if access == "labels":
         reason = "Labels alone show only which images the model gets right, and more costly attacks see more."
         doubts.append(Doubt(reason, "Audit its scores or its weights."))
-    members = distinct(split.train.files)
-    others = distinct(split.held_out.without(used or ()).files)
+    members = ImageSet.distinct(split.train.files)
+    others = ImageSet.distinct(split.held_out.without(used or ()).files)
     room = Counter(members.labels) & Counter(others.labels)
     turns = sorted((turn, seed_of(label), label) for label, count in room.items() for turn in range(count))
     counts = Counter(label for *_, label in turns[: options.membership_images])
@@ -118,7 +118,7 @@ def plan_references(
     untrained = make_target(module, target.preprocessing, name=arch.name, arch=arch.name, sha256="").digest
     rate = recipe.learning_rate or default_learning_rate(module, recipe.pretrained)
     pool, labels, jobs = (
-        distinct(split.train.files + split.held_out.files),
+        ImageSet.distinct(split.train.files + split.held_out.files),
         list(map(str, range(target.outputs))),
         [],
     )

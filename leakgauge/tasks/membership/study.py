@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from leakgauge.attacks.membership import FAMILIES, Kind
 from leakgauge.config import AuditOptions
-from leakgauge.data.images import ImageFile, ImageSet
-from leakgauge.data.labels import read_names
+from leakgauge.data.folders import name_under
+from leakgauge.data.images import ImageSet
+from leakgauge.data.name_lists import read_names
 from leakgauge.errors import InputError, Problems
 from leakgauge.risk.detection import Floats
 from leakgauge.risk.verdict import Doubt
@@ -53,11 +54,7 @@ class Scored:
 
 
 def names_under(root: Path, images: ImageSet) -> list[str]:
-    return [file.path.relative_to(root).as_posix() for file in images.files if isinstance(file.path, Path)]
-
-
-def distinct(files: list[ImageFile] | tuple[ImageFile, ...]) -> ImageSet:
-    return ImageSet.of({file.sha256: file for file in files}.values())
+    return [name_under(root, file.path) for file in images.files if isinstance(file.path, Path)]
 
 
 def choose_families(options: AuditOptions, kind: Kind) -> tuple[str, ...]:

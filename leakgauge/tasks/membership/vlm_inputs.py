@@ -16,7 +16,7 @@ from leakgauge.models.vlm.weights import Subject, find_subject
 from leakgauge.result import DataRecord, ImagesRecord, TargetRecord
 from leakgauge.risk.verdict import Doubt
 from leakgauge.tasks.fetching import Setting
-from leakgauge.tasks.membership.study import MIN_IMAGES, Study, choose_families, distinct, names_under
+from leakgauge.tasks.membership.study import MIN_IMAGES, Study, choose_families, names_under
 
 SETS = ("members", "non_members", "query")
 FOR_CLASSIFIERS = (
@@ -30,6 +30,7 @@ FOR_CLASSIFIERS = (
     "access",
     "public",
     "tune_judges",
+    "trust_model_code",
 )
 MAX_CAPTIONS = 20  # for one image
 
@@ -76,9 +77,13 @@ def plan_vlm_audit(setting: Setting, options: AuditOptions, problems: Problems) 
         problems.add("Pass --members, images that the model was trained on, or --query.")
     subject = problems.attempt(_find_subject, options)
     families = problems.attempt(choose_families, options, kind)
-    judges = {"blind_encoder": problems.attempt(locate_judge, "blind_encoder", options.blind_encoder)}
+    judges = {
+        "blind_encoder": problems.attempt(
+            locate_judge, "blind_encoder", options.blind_encoder, options.judges
+        )
+    }
     if options.endpoint or options.sweep or "icimia-text" in (families or ()):
-        judges["embedder"] = problems.attempt(locate_judge, "embedder", options.embedder)
+        judges["embedder"] = problems.attempt(locate_judge, "embedder", options.embedder, options.judges)
     roots = {name: Path(getattr(options, name)) for name in SETS if getattr(options, name)}
     read = {name: problems.attempt(read_images, root, flag(name)) for name, root in roots.items()}
     found = {name: each for name, each in read.items() if each}
@@ -91,7 +96,7 @@ def plan_vlm_audit(setting: Setting, options: AuditOptions, problems: Problems) 
     }
     kept, copies = dict(sets), 0
     for name in set(SETS[:2]) & set(roots):
-        fresh = distinct([file for file in sets[name].files if file.sha256 not in both])
+        fresh = ImageSet.distinct([file for file in sets[name].files if file.sha256 not in both])
         copies += len(sets[name]) - len(fresh)
         kept[name] = ImageSet(fresh.files[: options.membership_images])
         if len(fresh) < MIN_IMAGES:

@@ -1,0 +1,84 @@
+"""Reads lists of names, as flags and label files give them."""
+
+import csv
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from leakgauge.data.tables import is_json, json_values, plain_key, read_lines
+from leakgauge.errors import InputError
+
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".names")
+HEADING = re.compile(r"(class|label|category)(es|s)?(_?names?)?|names?|categories")
+ROWS_ABOVE = 4  # a title and a heading take at most this many
+
+
+def names_a_file(value: str) -> bool:
+    return value.lower().endswith(LIST_SUFFIXES) or os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113
+
+
+def read_names(value: str | Sequence[str]) -> list[str]:
+    """Names from a list, from `a,b,c`, or from a file."""
+    if not isinstance(value, str):
+        return [name.strip() for name in value]
+    return _read_list(Path(value).expanduser()) if names_a_file(value) else cells(value)
+
+
+def cells(line: str) -> list[str]:
+    try:
+        found = next(csv.reader([re.sub(r"[;\t\r\n]", ",", line)], skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"{line[:40]!r} does not start a list of names: {error}.") from None
+    return [cell.strip() for cell in found if cell.strip()]
+
+
+def _read_list(path: Path) -> list[str]:
+    """One name on each line, with or without its output's number; one line of names; or JSON."""
+    lines = read_lines(path)
+    if is_json(text := "".join(lines)):
+        return _from_json(next(json_values(text, path)), path)
+    rows = [row for line in lines if (row := cells(re.sub(r"^(\d+): ", r"\1,", line)))]
+    headings = [n for n, row in enumerate(rows[:ROWS_ABOVE]) if _is_heading(row) and n + 1 < len(rows)]
+    rows = rows[headings[-1] + 1 :] if headings else rows
+    if not rows:
+        raise InputError(f"{path} holds no names. Put one name on each line.")
+    if len(rows) == 1:
+        return rows[0]
+    numbered = [len(row) > 1 and (row[0].isdecimal() or row[-1].isdecimal()) for row in rows]
+    if not any(numbered):
+        return [", ".join(row) for row in rows]
+    first = numbered.index(True)
+    if first >= ROWS_ABOVE or not all(numbered[first:]):
+        raise InputError(f"{path} has numbers beside some names only ({', '.join(rows[first])}).")
+    leads = all(row[0].isdecimal() for row in rows[first:])
+    return _in_order([(row[0], row[1:]) if leads else (row[-1], row[:-1]) for row in rows[first:]], path)
+
+
+def _is_heading(row: list[str]) -> bool:
+    keys = list(map(plain_key, row))
+    return any(map(HEADING.fullmatch, keys)) and all(
+        HEADING.fullmatch(key) or re.fullmatch(r"(\w+_)?(id|idx|index|no|number)|output|#", key)
+        for key in keys
+    )
+
+
+def _in_order(pairs: list[tuple[str, list[str]]], path: Path) -> list[str]:
+    names = {int(number): ", ".join(name) for number, name in pairs if number.isdecimal()}
+    if len(names) < len(pairs) or min(names) > 1 or max(names) - min(names) >= len(names):
+        raise InputError(f"{path} has numbers that do not count the outputs from 0 or 1, each once.")
+    return [names[number] for number in sorted(names)]
+
+
+def _from_json(value: Any, path: Path) -> list[str]:
+    """A list, an object from numbers to names or the reverse, or a Hugging Face config's `id2label`."""
+    if isinstance(value, dict) and isinstance(value := value.get("id2label", value), dict) and value:
+        if all(isinstance(item, int) for item in value.values()):
+            return _in_order([(str(number), [name]) for name, number in value.items()], path)
+        pairs = [(key, item[-1:] if isinstance(item, list) else [item]) for key, item in value.items()]
+        if all(name and isinstance(name[0], str) for _, name in pairs):
+            return _in_order(pairs, path)
+    if isinstance(value, list) and all(isinstance(item, str | int) for item in value):
+        return [str(item).strip() for item in value]
+    raise InputError(f'{path} must hold names as ["cat", "dog"] or {{"0": "cat", "1": "dog"}}.')

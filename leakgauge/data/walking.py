@@ -1,0 +1,70 @@
+"""Finds class folders and image files, past junk and links that lead in circles."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from leakgauge.limits import MAX_FILES, check_limit
+
+SUFFIXES = {
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jp2",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+}
+SUFFIXES |= {".dcm", ".heic", ".heif"}  # not readable, and so counted and named rather than passed over
+JUNK = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+def is_junk(name: str) -> bool:
+    return name.startswith(".") or name in JUNK
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def folders_in(parent: Path) -> list[Path]:
+    """Sorted as torchvision sorts them."""
+    above = parent.resolve()
+    found = (path for path in parent.iterdir() if os.path.isdir(path) and not is_junk(path.name))  # noqa: PTH112
+    return sorted(
+        (path for path in found if not above.is_relative_to(path.resolve())), key=lambda path: path.name
+    )
+
+
+def image_files(folders: list[Path], others: Collection[Path] = ()) -> Iterator[tuple[Path, int]]:
+    """Each image under the folders, with its folder's place among them.
+
+    A link is not followed to a folder that is read anyway, that holds one, or that is among the `others`.
+    """
+    known, count = {path.resolve() for path in (*folders, *others)}, 0
+    above = {parent for path in known for parent in path.parents}
+    for place, top in enumerate(folders):
+        waiting = [top]
+        while waiting:
+            with os.scandir(folder := waiting.pop()) as listing:
+                for entry in listing:
+                    check_limit(top.parent, count := count + 1, "files or more", MAX_FILES)
+                    if is_junk(entry.name):
+                        continue
+                    if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
+                        if is_image_name(entry.name):
+                            yield folder / entry.name, place
+                    elif not entry.is_symlink():
+                        waiting.append(folder / entry.name)
+                    elif (real := Path(entry).resolve()) not in above and known.isdisjoint(
+                        (real, *real.parents)
+                    ):
+                        known.add(real)
+                        above.update(real.parents)
+                        waiting.append(folder / entry.name)

@@ -1,0 +1,85 @@
+"""Finds a model's own weights among all that training saved, and loads them strictly."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge.errors import InputError, first_few
+
+Weights = dict[str, Tensor]
+Version = Literal["ema", "plain"]
+WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "model_state", "network", "weights", "params")
+AVERAGED = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
+# What a training wrapper keeps beside the model, and no output depends on.
+BOOKKEEPING = re.compile(r"(loss|criterion)\w*\..*|(.*\.)?n_averaged|initted|step")
+
+
+def find_versions(content: Any) -> dict[Version, Weights]:
+    """The plain weights and their running average, where there are any. Either may be nested or prefixed."""
+    if not isinstance(content, Mapping):
+        return {}
+    if content and all(isinstance(key, str) and torch.is_tensor(value) for key, value in content.items()):
+        found: dict[Version, Weights] = {}
+        for key, value in content.items():
+            if not BOOKKEEPING.fullmatch(key):
+                averaged = "." in key and AVERAGED.search(key.partition(".")[0])
+                found.setdefault("ema" if averaged else "plain", {})[key] = value
+        # A layer that happens to be called `ema` is no second copy of the model.
+        whole = len(found) < 2 or 2 * len(found["ema"]) >= len(found["plain"])
+        return found if whole else {"plain": found["plain"] | found["ema"]}
+    nested = {str(key): find_versions(value) for key, value in content.items() if _may_hold_weights(str(key))}
+    versions = next((nested[key] for key in WRAPPERS if nested.get(key)), {})
+    for key, own in nested.items():
+        if own and AVERAGED.search(key):
+            versions.setdefault("ema", own.get("ema") or own["plain"])
+    return versions
+
+
+def _may_hold_weights(key: str) -> bool:
+    return key in WRAPPERS or AVERAGED.search(key) is not None
+
+
+def without_prefixes(weights: Weights, module: nn.Module) -> Weights:
+    """Undo the prefixes of DataParallel, torch.compile, Lightning and other wrappers."""
+    expected = module.state_dict().keys()
+    if not any("_orig_mod." in key for key in expected):
+        weights = {key.replace("_orig_mod.", ""): value for key, value in weights.items()}
+    stripped = weights
+    while stripped.keys().isdisjoint(expected):
+        if len({key.partition(".")[0] for key in stripped}) > 1 or not all("." in key for key in stripped):
+            return weights
+        stripped = {key.partition(".")[2]: value for key, value in stripped.items()}
+    return stripped
+
+
+def load_strictly(
+    module: nn.Module, weights: Weights, file: str, arch: str, advice: str = "Check --arch and --size."
+) -> None:
+    expected = module.state_dict()
+    faults = {
+        "missing": [
+            key for key in expected if key not in weights and not key.endswith("num_batches_tracked")
+        ],
+        "unexpected": [key for key in weights if key not in expected],
+        "of another shape": [
+            key for key in expected if key in weights and weights[key].shape != expected[key].shape
+        ],
+    }
+    if found := [
+        f"{len(keys)} keys {fault} ({first_few(keys, 3)})" for fault, keys in faults.items() if keys
+    ]:
+        raise InputError(f"{file} does not fit {arch}: {'; '.join(found)}. {advice}".strip())
+    module.load_state_dict(expected | weights)
+
+
+def check_finite(module: nn.Module, name: str) -> None:
+    """A buffer may hold infinities on purpose, as a mask does."""
+    broken = [key for key, value in module.named_parameters() if not value.isfinite().all()]
+    broken += [key for key, value in module.named_buffers() if value.isnan().any()]
+    if broken:
+        raise InputError(
+            f"{name} has NaN or infinite weights, in {first_few(broken, 3)}. Its training diverged."
+        )

@@ -1,0 +1,107 @@
+"""Says what an audit will do, and about how long that takes on this machine."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from leakgauge.attacks import ATTACKS, CONTROL
+from leakgauge.models.device import fast_dtype, mixed_precision
+from leakgauge.models.files import WEIGHTS
+from leakgauge.models.target import images_in_a_pass, probe_images
+from leakgauge.models.vlm.endpoint import Endpoint
+from leakgauge.risk.detection import decoys_needed
+from leakgauge.tasks.evaluation import RealImages
+from leakgauge.tasks.inputs import Plan
+from leakgauge.tasks.membership.vlm_inputs import VLMPlan
+from leakgauge.tasks.training import MAX_ACCURACY_IMAGES
+from leakgauge.tasks.tuning import tuning_images
+
+# Each kind of work, as the GFLOP of a plain matrix product that takes as long. For the default judges.
+JUDGING = 620  # an image's caption and embedding
+FEATURES = 5
+NAME = 15
+TUNING = 330  # an image in an epoch
+GAN_STEP = {"dcgan": 22, "wgan-gp": 70}  # at 32 px
+VLM_IMAGE = 2600  # for each GB of weights
+START_SECONDS = 20
+BACKWARD = 3  # a pass with its gradient, in forward passes
+
+
+def _seconds(work: Callable[[], torch.Tensor]) -> float:
+    """The better of two tries, unless the first is slow."""
+    times: list[float] = []
+    while len(times) < 2 and sum(times) < 0.3:
+        started = time.perf_counter()
+        work().sum().item()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def _gflops(device: torch.device) -> float:
+    matrix = torch.ones(2048, 2048, dtype=fast_dtype(device), device=device)
+    return 2 * 2048**3 / 1e9 / _seconds(lambda: matrix @ matrix)
+
+
+def _pass_seconds(plan: Plan) -> float:
+    """For one image through the target."""
+    size, network = plan.target.preprocessing.size, plan.target.network.to(plan.device)
+    images = probe_images(size, min(32, images_in_a_pass(size) // 2 + 1)).to(plan.device)
+    with torch.no_grad(), mixed_precision(plan.device):
+        seconds = _seconds(lambda: network(images)) / len(images)
+    network.cpu()
+    return seconds
+
+
+def describe(plan: Plan | VLMPlan) -> str:
+    steps, seconds = _of_classifier(plan) if isinstance(plan, Plan) else _of_vlm(plan)
+    if seconds is None:
+        return f"Plan: {'; '.join(steps)}. The time depends on the endpoint."
+    minutes = (START_SECONDS + seconds) / 60
+    rough = (
+        f"{minutes / 60:.1f} hours"
+        if minutes > 100
+        else f"{minutes:.0f} minutes"
+        if minutes >= 1.5
+        else "a minute"
+    )
+    return f"Plan: {'; '.join(steps)}. That takes about {rough} here, less for each step that is stored."
+
+
+def _of_vlm(plan: VLMPlan) -> tuple[list[str], float | None]:
+    steps = [f"run {len(plan.study.families)} kinds of membership attack on {len(plan.study.names):,} images"]
+    if isinstance(plan.subject, Endpoint):
+        return steps, None
+    folder = plan.subject.weights.base.folder()
+    gigabytes = sum(file.stat().st_size for pattern in WEIGHTS for file in folder.glob(pattern)) / 1e9
+    return steps, len(plan.study.names) * VLM_IMAGE * gigabytes / _gflops(plan.device)
+
+
+def _of_classifier(plan: Plan) -> tuple[list[str], float]:
+    options, real, steps = plan.options, RealImages.of(plan), []
+    decoys, each = decoys_needed(len(plan.audited), options.per_class)
+    images = len(plan.audited) * options.per_class * options.trials + decoys * each
+    work = JUDGING * (images * len(plan.attacks) + len(real.ceiling)) + NAME * (1000 + len(plan.names or []))
+    work += FEATURES * (len(real.evaluation) + len(real.private))
+    passes = sum(min(len(side), MAX_ACCURACY_IMAGES) for side in (plan.train, plan.held_out))
+    for job in filter(None, [plan.training, *plan.references]):
+        passes += BACKWARD * job.recipe.epochs * len(job.images)
+    if plan.training:
+        steps.append(f"train for {options.epochs} epochs on {len(plan.training.images):,} images")
+    if plan.prior and isinstance(plan.prior.source, tuple):
+        recipe = plan.prior.source[1]
+        work += GAN_STEP[recipe.kind] * recipe.steps * (recipe.side / 32) ** 2.5
+        steps.append(f"train a {recipe.kind} prior")
+    if tuned := len(tuning_images(plan)):
+        work += tuned * (JUDGING + TUNING * options.tune_epochs) + JUDGING * len(real.ceiling)
+        steps.append("fine-tune two judges")
+    for name in (name for name in plan.attacks if name != CONTROL):
+        passes += images * plan.steps(name) * (BACKWARD if ATTACKS[name].access == "weights" else 1)
+    steps.append(
+        f"make and judge {images:,} images of {len(plan.audited)} of {plan.target.outputs:,} classes"
+        f"{' and of decoys' * bool(decoys)}, with {', '.join(plan.attacks)}"
+    )
+    if plan.study:
+        passes, work = passes + 3 * plan.study.known, work + FEATURES * plan.study.known
+        steps.append(f"test the membership of {plan.study.known:,} images")
+    return steps, work / _gflops(plan.device) + passes * _pass_seconds(plan)
