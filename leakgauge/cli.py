@@ -1,6 +1,7 @@
 """The command line. Its flags are made from the option models in `config`."""
 
 import inspect
+import io
 import signal
 import sys
 import tempfile
@@ -74,6 +75,8 @@ def exit_codes() -> Iterator[None]:
     """2 for bad input, and 3 for a run that could not finish."""
     # An orderly exit lets Prefect record how the run ended.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the script of a class name
+        sys.stdout.reconfigure(errors="replace")
     try:
         yield
     except InputError as error:

@@ -1,13 +1,14 @@
 """A map from fine classes to coarse ones, such as from each model of tank to `tank`."""
 
 import difflib
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from leakgauge.data.folders import Dataset
 from leakgauge.data.labels import readable
-from leakgauge.data.name_lists import names_a_file, read_names
+from leakgauge.data.name_lists import ROWS_ABOVE, names_a_file, read_names
 from leakgauge.data.tables import read_rows
 from leakgauge.errors import InputError, first_few
 
@@ -21,7 +22,7 @@ def read_coarse(given: str | Mapping[str, str]) -> dict[str, str]:
     elif "=" in given and not names_a_file(given):
         rows = [[name.strip() for name in pair.split("=")] for pair in read_names(given)]
     else:
-        rows = read_rows(Path(given).expanduser())
+        rows = _below_heading(read_rows(Path(given).expanduser()))
     found: dict[str, str] = {}
     for row in rows:
         if len(row) != 2 or not all(row):
@@ -32,6 +33,17 @@ def read_coarse(given: str | Mapping[str, str]) -> dict[str, str]:
         if found.setdefault(readable(row[0]), row[1]) != row[1]:
             raise InputError(f"--coarse gives {row[0]!r} two coarse classes.")
     return found
+
+
+def _below_heading(rows: list[list[str]]) -> list[list[str]]:
+    """A heading names the two columns. Without one they are the only two, under any title."""
+    for number, row in enumerate(rows[:ROWS_ABOVE]):
+        columns = [
+            n for word in ("fine", "coarse") for n, cell in enumerate(row) if cell.lower().startswith(word)
+        ]
+        if len(columns) == 2:
+            return [[row[n] for n in columns if n < len(row)] for row in rows[number + 1 :]]
+    return list(itertools.dropwhile(lambda row: len(row) == 1, rows))
 
 
 def coarse_names(fine: list[str], mapping: dict[str, str]) -> list[str]:

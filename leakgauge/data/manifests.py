@@ -1,11 +1,19 @@
 """Reads lists of image files and their labels: a CSV, or a Hugging Face `metadata.jsonl`."""
 
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 from leakgauge.addresses import cache_folder
-from leakgauge.data.tables import FILE_KEYS, is_json, json_rows, read_lines, read_rows, with_plain_keys
+from leakgauge.data.tables import (
+    FILE_KEYS,
+    is_json,
+    json_rows,
+    plain_key,
+    read_lines,
+    read_rows,
+    whole,
+    with_plain_keys,
+)
 from leakgauge.data.walking import is_image_name
 from leakgauge.errors import InputError
 from leakgauge.limits import MAX_FILES, check_limit
@@ -23,6 +31,7 @@ LABEL_KEYS = (
     "class_index",
 )
 SPLIT_KEYS = ("split", "set", "subset", "partition")
+NOT_LABELS = {*SPLIT_KEYS, "caption", "captions", "text"}
 FORMS = "Give the columns file and label, and split where it lists more than one."
 
 
@@ -49,17 +58,20 @@ def read_manifest(path: Path) -> list[Listed]:
     """Paths are relative to the manifest, or to the folder beside it that has its name."""
     entries, listed = _entries(path), dict[Path, Listed]()
     check_limit(path, len(entries), "entries", MAX_FILES)
+    spelling: dict[str, str] = {}
     for entry in entries:
         file, label = _field(entry, FILE_KEYS).replace("\\", "/"), _field(entry, LABEL_KEYS)
         if not file or not label:
             raise InputError(
                 f"{path} has an entry without {f'a label: {file}' if file else 'a file'}. {FORMS}"
             )
+        if not is_image_name(file):
+            raise InputError(f"{path} lists {file!r}, which is not an image file's whole name.")
         name = Path(file).expanduser() if file.startswith("~/") else Path(file)
         if (name.is_absolute() or ".." in name.parts) and path.is_relative_to(cache_folder() / "copies"):
             raise InputError(f"{path.name} is from a bucket, and its entry {file} leads out of its folder.")
         split = _field(entry, SPLIT_KEYS).lower() or (name.parts[0].lower() if len(name.parts) > 1 else "")
-        new = Listed(name, re.sub(r"^(\d+)\.0$", r"\1", label), split)
+        new = Listed(name, spelling.setdefault(label.casefold(), whole(label)), split)
         if (old := listed.setdefault(name, new)) != new:
             raise InputError(
                 f"{path} lists {file} twice, as {old.label} {old.split} and {new.label} {new.split}."
@@ -88,7 +100,7 @@ def _entries(path: Path) -> list[dict[str, object]]:
         return []
     column = next(n for n, cell in enumerate(rows[first]) if is_image_name(cell))
     heading = rows[first - 1] if first and len(rows[first - 1]) > 1 else []
-    if len(rows[first]) == 2 and len(heading) <= 2:
+    if len(rows[first]) == 2 and len(heading) <= 2 and NOT_LABELS.isdisjoint(map(plain_key, heading)):
         heading = ["label", "label"]
     heading = [*heading[:column], "image", *heading[column + 1 :]]
     return [

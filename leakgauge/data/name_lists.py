@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from leakgauge.data.tables import is_json, json_values, plain_key, read_lines
+from leakgauge.data.tables import is_json, json_values, plain_key, read_lines, whole
 from leakgauge.errors import InputError
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".names")
 HEADING = re.compile(r"(class|label|category)(es|s)?(_?names?)?|names?|categories")
+NUMBER = re.compile(r"(\w+_)?(id|idx|index|no|number)|output|#")
 ROWS_ABOVE = 4  # a title and a heading take at most this many
 
 
@@ -39,12 +40,16 @@ def _read_list(path: Path) -> list[str]:
     lines = read_lines(path)
     if is_json(text := "".join(lines)):
         return _from_json(next(json_values(text, path)), path)
-    rows = [row for line in lines if (row := cells(re.sub(r"^(\d+): ", r"\1,", line)))]
-    headings = [n for n, row in enumerate(rows[:ROWS_ABOVE]) if _is_heading(row) and n + 1 < len(rows)]
-    rows = rows[headings[-1] + 1 :] if headings else rows
+    rows = [list(map(whole, row)) for line in lines if (row := cells(re.sub(r"^(\d+): ", r"\1,", line)))]
+    if headings := [n for n, row in enumerate(rows[:ROWS_ABOVE]) if _is_heading(row, len(rows))]:
+        heading, rows = list(map(plain_key, rows[headings[-1]])), rows[headings[-1] + 1 :]
+        wanted = [n for n, key in enumerate(heading) if HEADING.fullmatch(key) or NUMBER.fullmatch(key)]
+        if len(heading) > 1 and (short := [row for row in rows if len(row) <= wanted[-1]]):
+            raise InputError(f"{path} has a row with too few values: {', '.join(short[0])}.")
+        rows = [[row[n] for n in wanted] for row in rows] if len(wanted) < len(heading) else rows
     if not rows:
         raise InputError(f"{path} holds no names. Put one name on each line.")
-    if len(rows) == 1:
+    if len(rows) == 1 and not headings:
         return rows[0]
     numbered = [len(row) > 1 and (row[0].isdecimal() or row[-1].isdecimal()) for row in rows]
     if not any(numbered):
@@ -56,12 +61,10 @@ def _read_list(path: Path) -> list[str]:
     return _in_order([(row[0], row[1:]) if leads else (row[-1], row[:-1]) for row in rows[first:]], path)
 
 
-def _is_heading(row: list[str]) -> bool:
-    keys = list(map(plain_key, row))
-    return any(map(HEADING.fullmatch, keys)) and all(
-        HEADING.fullmatch(key) or re.fullmatch(r"(\w+_)?(id|idx|index|no|number)|output|#", key)
-        for key in keys
-    )
+def _is_heading(row: list[str], rows: int) -> bool:
+    """A single line is a list of names, unless it holds nothing but headings."""
+    known = [bool(HEADING.fullmatch(key) or NUMBER.fullmatch(key)) for key in map(plain_key, row)]
+    return any(HEADING.fullmatch(plain_key(cell)) for cell in row) and (rows > 1 or all(known))
 
 
 def _in_order(pairs: list[tuple[str, list[str]]], path: Path) -> list[str]:

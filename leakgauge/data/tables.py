@@ -25,7 +25,7 @@ FILE_KEYS = (
 
 
 def read_lines(path: Path) -> list[str]:
-    """Without comments, or the line in which a spreadsheet names its delimiter."""
+    """Without comments, code fences, or the line in which a spreadsheet names its delimiter."""
     try:
         check_limit(path, path.stat().st_size, "bytes", MAX_TEXT_BYTES)
         text = path.read_text(encoding="utf-8-sig")
@@ -35,7 +35,7 @@ def read_lines(path: Path) -> list[str]:
         text = "\0"
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return [line for line in io.StringIO(text) if not line.startswith(("# ", "// ", "sep="))]
+    return [line for line in io.StringIO(text) if not line.startswith(("# ", "// ", "```", "sep="))]
 
 
 def read_rows(path: Path) -> list[list[str]]:
@@ -49,6 +49,11 @@ def read_rows(path: Path) -> list[list[str]]:
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as a table: {error}.") from None
     return [row[: max(n for n, cell in enumerate(row) if cell) + 1] for row in rows if any(row)]
+
+
+def whole(cell: str) -> str:
+    """A spreadsheet may write 3 as 3.0."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", cell)
 
 
 def is_json(text: str) -> bool:

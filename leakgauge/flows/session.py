@@ -45,7 +45,7 @@ def run_flow(name: str, subject: str, run: Run, body: Callable[[], T]) -> T:
     }
     token = _BODY.set(recorded)
     try:
-        with settings.temporary_settings(connected), quiet_console():
+        with settings.temporary_settings(connected), _quiet_console():
             flow(name=name, flow_run_name=lambda: printable(subject), persist_result=False)(_call_body)()
     except httpx.HTTPError as error:
         if not results:
@@ -78,7 +78,7 @@ def _await_history(flow_run_id: UUID, tasks: int) -> None:
 
 
 @contextmanager
-def quiet_console() -> Iterator[None]:
+def _quiet_console() -> Iterator[None]:
     """Prefect's logs still reach its server. On the terminal they would bury the progress bars."""
     handlers = [
         handler for handler in logging.getLogger().handlers if isinstance(handler, PrefectConsoleHandler)

@@ -23,7 +23,9 @@ def is_kept(store: Place, sha256: str) -> bool:
 def keep(store: Place, path: Path) -> str:
     """The hash of a file or folder that no longer changes."""
     if path.is_dir():
-        listing = json.dumps({file.name: keep(store, file) for file in sorted(path.iterdir())}).encode()
+        listing = json.dumps(
+            {file.name: keep(store, file) for file in sorted(path.iterdir()) if file.is_file()}
+        ).encode()
         store.write(f"{CHECKPOINTS}/{(sha256 := hashlib.sha256(listing).hexdigest())}", listing)
     elif not is_kept(store, sha256 := file_digest(path)):
         store.upload(f"{CHECKPOINTS}/{sha256}", path)

@@ -2,13 +2,16 @@
 
 import contextvars
 import io
+import os
 import pickle
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -17,8 +20,11 @@ import torch
 from leakgauge.data.images import ImageFile
 from leakgauge.errors import InputError, Unreachable, first_line
 from leakgauge.models.device import choose_device
+from leakgauge.models.source import Source
 from leakgauge.private_files import UNFINISHED
 from leakgauge.store import Store
+from leakgauge.store.checkpoints import keep, restore
+from leakgauge.store.local import copies_folder, lock
 from leakgauge.tasks.step import Call, Run, as_task
 
 T = TypeVar("T")
@@ -33,12 +39,29 @@ _LOADED: dict[torch.device, dict[object, Any]] = {}  # a worker's judges
 
 
 class _Packer(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, store: Store, carried: Callable[[Path], str | None]) -> None:
+        """`carried` gives a model folder's hash in the store, unless every worker sees the folder."""
+        super().__init__(file)
+        self.store, self.carried = store, carried
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ImageFile):  # a worker need not see the file
             return ImageFile, (value.content(), *value[1:])
+        if isinstance(value, Source) and value.local and (sha256 := self.carried(value.local)):
+            return _from_store, (replace(value, local=None), self.store, sha256)
         if isinstance(value, torch.memory_format):  # else found through any module that imports torch
             return getattr, (torch, str(value).removeprefix("torch."))
         return super().reducer_override(value)
+
+
+def _from_store(source: Source, store: Store, sha256: str) -> Source:
+    folder = copies_folder() / "trees" / sha256
+    with lock("copy", sha256):
+        if not folder.exists():
+            restore(store.place, sha256, arriving := folder.with_name(UNFINISHED + sha256), is_folder=True)
+            arriving.rename(folder)
+    os.utime(folder)  # `prune` goes by the last use
+    return replace(source, local=folder)
 
 
 def _work(parcel: bytes) -> None:
@@ -56,6 +79,7 @@ def _inspect(store: Store, probe: str) -> tuple[str, bool]:
 class DaskCluster:
     def __init__(self, runner: Any, device: str) -> None:
         self.runner, self.device, self.checked = runner, device, False
+        self.folders: dict[Path, str | None] = {}
 
     def compute(self, calls: Sequence[Call], store: Store) -> None:
         """A few calls for each worker are in flight at a time, because each carries its inputs."""
@@ -63,7 +87,9 @@ class DaskCluster:
 
         workers, flying = self._workers(store), {}
         for place, call in enumerate(calls, 1):
-            _Packer(parcel := io.BytesIO()).dump((call, store, self.device))
+            _Packer(parcel := io.BytesIO(), store, lambda folder: self._carried(folder, store)).dump(
+                (call, store, self.device)
+            )
             future = self.runner.submit(as_task(_work, call.step.name), {"parcel": parcel.getvalue()})
             flying[future.wrapped_future] = future
             while len(flying) > (2 * workers if place < len(calls) else 0):
@@ -71,6 +97,12 @@ class DaskCluster:
                     done = wait(list(flying), return_when="FIRST_COMPLETED").done
                 for each in done:
                     flying.pop(each).result()
+
+    def _carried(self, folder: Path, store: Store) -> str | None:
+        if folder not in self.folders:
+            seen = all(self.runner.client.run(os.path.isdir, folder).values())
+            self.folders[folder] = None if seen else keep(store.place, folder)
+        return self.folders[folder]
 
     def _workers(self, store: Store) -> int:
         try:

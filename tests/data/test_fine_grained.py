@@ -28,9 +28,11 @@ def test_near_miss_keeps_the_images_nearest_to_the_smallest_class(tmp_path):
 
 
 def test_a_map_reads_alike_from_a_flag_and_from_a_spreadsheet(tmp_path):
-    lines = "".join(f"{fine.title()};{coarse};\r\n" for fine, coarse in MAP.items())
-    (tmp_path / "map.csv").write_text(f"\ufefffine;coarse;\r\n{lines}\r\n", encoding="utf-8")
-    assert read_coarse(str(tmp_path / "map.csv")).items() > MAP.items()
+    lines = "".join(f"{coarse};{fine.title()};seen\r\n" for fine, coarse in MAP.items())
+    (tmp_path / "map.csv").write_text(
+        f"\ufeffOur map;;\r\nCoarse class;Fine class;Note\r\n{lines}\r\n", encoding="utf-8"
+    )
+    assert read_coarse(str(tmp_path / "map.csv")) == MAP
     assert read_coarse(",".join(map("=".join, MAP.items()))) == MAP
 
 

@@ -144,6 +144,11 @@ def test_hugging_face_metadata_numbers_the_outputs_by_value(folder):
     )
 
 
+def test_a_list_of_captions_leaves_the_classes_to_the_folders(folder, shapes):
+    (folder / "train/metadata.csv").write_text("file_name,text\nstar/0.png,A star.")
+    assert same(read_dataset(folder), read_dataset(shapes))
+
+
 def test_a_file_listed_under_two_labels_is_refused(folder):
     (folder / "images.csv").write_text("train/star/0.png,star\ntrain/star/0.png,heart")
     with pytest.raises(InputError, match=r"train/star/0\.png twice"):

@@ -70,6 +70,7 @@ def test_classes_are_found_by_name_or_index():
     [
         "Our classes\n\nlabel\ncat\ndog\nhen",
         "Exported today;;\r\nIndex;Class name;\r\n1;dog;\r\n0;cat;\r\n2;hen;\r\n;;",
+        "id,name,remarks\n0.0,cat,small\n1.0,dog,\n2.0,hen,lays eggs",
         "cat\t1\ndog\t2\nhen\t3",
         "0: cat\n1: dog\n2: hen",
         '["cat", "dog", "hen"]',

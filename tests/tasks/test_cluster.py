@@ -1,5 +1,7 @@
 """A real Dask scheduler and two worker processes."""
 
+import io
+import pickle
 import shutil
 
 import pytest
@@ -10,8 +12,11 @@ from prefect import settings
 import leakgauge
 from leakgauge.flows import deployments
 from leakgauge.flows.connection import find_server
-from leakgauge.store import open_place
+from leakgauge.models.source import locate
+from leakgauge.store import open_place, open_store
+from leakgauge.store.checkpoints import keep
 from leakgauge.store.history import past_audits
+from leakgauge.tasks.cluster import _Packer
 
 from servers import BIN, Command, free_port
 
@@ -81,3 +86,15 @@ def test_a_nightly_run_spreads_its_models(dask, quick, tmp_path, monkeypatch):
         assert deployments.nightly(return_state=True).is_completed()
     (spread,) = past_audits(open_place(str(tmp_path / "store")), "seed 6")
     assert spread.inversion == leakgauge.audit(**quick, seed=6, out=tmp_path).inversion
+
+
+def test_a_model_folder_that_a_worker_cannot_see_reaches_it_through_the_store(tiny_judges, tmp_path):
+    folder, store = (
+        shutil.copytree(tiny_judges["zero_shot"], tmp_path / "judge"),
+        open_store(str(tmp_path / "store")),
+    )
+    source = locate(str(folder))
+    _Packer(parcel := io.BytesIO(), store, lambda path: keep(store.place, path)).dump(source)
+    shutil.rmtree(folder)
+    arrived = pickle.loads(parcel.getvalue())
+    assert arrived == source and locate(str(arrived.folder())).revision == source.revision

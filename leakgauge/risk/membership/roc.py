@@ -52,7 +52,7 @@ class Draws:
     """The same resamples and shuffles for every attack, so that they can be compared in pairs."""
 
     def __init__(self, is_member: Bools, count: int = DRAWS) -> None:
-        generator, self.is_member = np.random.default_rng(0), is_member
+        generator = np.random.default_rng(0)
         self.sizes = int(is_member.sum()), int((~is_member).sum())
         self.rates = supported_rates(self.sizes[1])
         self.resampled = []

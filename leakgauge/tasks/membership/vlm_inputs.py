@@ -1,6 +1,7 @@
 """Checks and resolves the inputs of an audit of a vision-language model, and lists every problem at once."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from leakgauge.attacks.membership import Kind
@@ -41,7 +42,7 @@ class VLMPlan(Setting):
     study: Study
     data: DataRecord
 
-    @property
+    @cached_property
     def target(self) -> TargetRecord:
         if isinstance(subject := self.subject, Endpoint):
             return TargetRecord(name=subject.model, sha256=digest_of(subject), access="text", arch="endpoint")
