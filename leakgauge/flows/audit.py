@@ -21,7 +21,8 @@ from leakgauge.tasks.cluster import dask_cluster
 from leakgauge.tasks.estimate import describe
 from leakgauge.tasks.evaluation import RealImages, evaluate_and_steal
 from leakgauge.tasks.fetching import prepare
-from leakgauge.tasks.inputs import Plan, check_fit, plan_audit
+from leakgauge.tasks.fitting import best_trial
+from leakgauge.tasks.inputs import Plan, plan_audit
 from leakgauge.tasks.inversion import BATCH, reconstruct
 from leakgauge.tasks.judging import judge
 from leakgauge.tasks.membership.classifier import classifier_scores
@@ -85,7 +86,7 @@ def audit_classifier(run: Run, plan: Plan) -> tuple[AuditResult, Attachments]:
     if plan.training:
         target = replace(trained_target(run, plan.training)[0], access=plan.access)
         if plan.names and not options.allow_chance:
-            check_fit(target, plan.train, plan.names, run.device)
+            best_trial([target], plan.train, run.device).check(plan.names)
     accuracies = [accuracy(run, target, images) for images in (plan.train, plan.held_out)]
     real, gan, judges = RealImages.of(plan), ready_generator(run, plan.prior), ready_judges(run, plan)
     made = {attack: reconstruct(run, plan, target, attack, gan) for attack in plan.attacks}

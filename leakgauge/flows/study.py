@@ -19,6 +19,7 @@ from leakgauge.study_result import StudyResult
 from leakgauge.tasks.announcing import announce_study
 from leakgauge.tasks.attack_choice import read_attacks
 from leakgauge.tasks.cluster import dask_cluster
+from leakgauge.tasks.estimate import describe
 from leakgauge.tasks.inputs import plan_audit
 from leakgauge.tasks.publishing import install, write_audit
 from leakgauge.tasks.step import Run
@@ -71,6 +72,7 @@ def _study(run: Run, grid: Grid) -> StudyResult:
 def _audit(run: Run, options: AuditOptions, folder: Path) -> AuditResult:
     """A study's audits stay out of the history, where they would pass for a model's checkpoints."""
     run.start_again()
-    result, attachments = audit_classifier(run, plan_audit(options, None, Problems()))
+    console.print(describe(plan := plan_audit(options, None, Problems())), soft_wrap=True)
+    result, attachments = audit_classifier(run, plan)
     write_audit(result, attachments, folder, None)
     return result

@@ -47,7 +47,12 @@ def own_scaling(module: nn.Module, channels: int, size: Size) -> float | None:
         levels = arrival.args[0].float()
         zero, one, two = levels.flatten(1).median(1).values.tolist() if len(levels) == 3 else (0, 1, 2)
         is_linear = abs(two - 2 * one + zero) < 0.01 * abs(one - zero)
-        return one - zero if is_linear and abs(zero) + abs(one - 1) > 0.01 else None
+        # Normalising widens pixels, or brings them down from 255. Inception's own adjustment does neither.
+        return (
+            one - zero
+            if is_linear and abs(zero) + abs(one - 1) > 0.01 and not 0.1 < one - zero < 0.99
+            else None
+        )
     except Exception:  # making the target says what is wrong with it
         return None
     finally:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from leakgauge.attacks import ATTACKS, CONTROL
-from leakgauge.models.device import fast_dtype, mixed_precision
+from leakgauge.models.device import fast_dtype
 from leakgauge.models.files import WEIGHTS
 from leakgauge.models.target import images_in_a_pass, probe_images
 from leakgauge.models.vlm.endpoint import Endpoint
@@ -23,7 +23,7 @@ FEATURES = 5
 NAME = 15
 TUNING = 330  # an image in an epoch
 GAN_STEP = {"dcgan": 22, "wgan-gp": 70}  # at 32 px
-VLM_IMAGE = 2600  # for each GB of weights
+VLM_IMAGE = 3000  # for each GB of weights
 START_SECONDS = 20
 BACKWARD = 3  # a pass with its gradient, in forward passes
 
@@ -47,10 +47,10 @@ def _pass_seconds(plan: Plan) -> float:
     """For one image through the target."""
     size, network = plan.target.preprocessing.size, plan.target.network.to(plan.device)
     images = probe_images(size, min(32, images_in_a_pass(size) // 2 + 1)).to(plan.device)
-    with torch.no_grad(), mixed_precision(plan.device):
+    with torch.no_grad():
         seconds = _seconds(lambda: network(images)) / len(images)
     network.cpu()
-    return seconds
+    return seconds * (1 if fast_dtype(plan.device) == torch.float32 else 0.6)
 
 
 def describe(plan: Plan | VLMPlan) -> str:

@@ -5,8 +5,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
-
 from leakgauge.attacks import ATTACKS, CONTROL
 from leakgauge.config import AuditOptions, flag
 from leakgauge.data.folders import Dataset
@@ -24,14 +22,13 @@ from leakgauge.models.evaluation import (
 from leakgauge.models.judges import locate_judge
 from leakgauge.models.loading import Live
 from leakgauge.models.target import Access, Target
-from leakgauge.risk.fit import misfit
 from leakgauge.risk.verdict import Doubt
 from leakgauge.tasks.attack_choice import fit_attacks, read_attacks
 from leakgauge.tasks.fetching import Setting, prepare
 from leakgauge.tasks.membership.classifier import Split, plan_references, plan_study
 from leakgauge.tasks.membership.study import Study, choose_families
 from leakgauge.tasks.prior import PriorPlan, plan_prior
-from leakgauge.tasks.subject import FIT_SAMPLE, RANDOM, find_subject
+from leakgauge.tasks.subject import RANDOM, find_subject
 from leakgauge.tasks.training import Training
 
 MAX_CLASSES = 20
@@ -95,11 +92,14 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
         for role, name in _judge_names(options).items()
     }
     found = find_subject(
-        options, None if isinstance(model, Path) else model, lists.get("labels"), device, problems
+        options,
+        None if isinstance(model, Path) else model,
+        lists.get("labels"),
+        device,
+        problems,
+        options_hold,
     )
     target, names, data, train, held_out = found.target, found.names, found.data, found.train, found.held_out
-    if data and names and train and options_hold and not found.training and not options.allow_chance:
-        problems.attempt(check_fit, target, train, names, device)
     counts = Counter(held_out.labels)
     covered = [output for output in sorted(set(train.labels)) if counts[output] >= MIN_HELD_OUT]
     covered = covered if len(covered) > 1 else []
@@ -125,7 +125,7 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
     if data and names and families and options.data and not problems.found:
         split = Split(Path(options.data), train, held_out)
         study = problems.attempt(plan_study, options, families, split, found.used, names, target.access)
-        if study and found.is_random:
+        if study and RANDOM in found.doubts:
             study.doubts.append(RANDOM)
         if study and {"rmia", "lira"} & set(families):
             references = problems.attempt(plan_references, options, target, found.arch, split) or []
@@ -151,21 +151,6 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
         study=study,
         references=references,
     )
-
-
-def check_fit(target: Target, train: ImageSet, names: list[str], device: torch.device) -> None:
-    """With many classes it looks at some of them, since it needs several images of each."""
-    present = sorted(set(train.labels))
-    sample = train.only(random.Random(0).sample(present, min(len(present), FIT_SAMPLE // 5))).sample(
-        FIT_SAMPLE
-    )
-    predicted = target.predict(sample, device).argmax(1).numpy()
-    if problem := misfit(predicted, torch.tensor(sample.labels).numpy(), names):
-        given = target.preprocessing
-        raise InputError(
-            f"{target.name} {problem}. It ran at {given.size[0]}×{given.size[1]} with mean {given.mean} and "
-            f"deviation {given.std}. To audit it as it is, pass --allow-chance."
-        )
 
 
 def _read_list(option: str, value: str | list[str]) -> list[str]:

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass, replace
 
 import torch
-from scipy.special import bdtrc
 
 from leakgauge.config import AuditOptions
 from leakgauge.data.coarse import LEFT_OUT, coarse_names, merged, read_coarse
@@ -18,11 +17,9 @@ from leakgauge.models.soundness import has_gradient, is_random
 from leakgauge.models.target import ACCESS, Target
 from leakgauge.risk.verdict import Doubt
 from leakgauge.store import open_place
+from leakgauge.tasks.fitting import best_trial
 from leakgauge.tasks.training import TRAINED_ON, Training, plan_training, read_data
 
-FIT_SAMPLE = 200
-# Pixels from 0 to 1, from -1 to 1, and from 0 to 255.
-OTHER_PIXELS = ((0, 1), (0.5, 0.5), (0, 1 / 255))
 RANDOM = Doubt(
     "The model answers the same image differently each time, so a patient attacker may find more.",
     "Audit it with its dropout or noise turned off.",
@@ -42,12 +39,7 @@ class Subject:
     train: ImageSet  # labelled by the target's outputs, as is held_out
     held_out: ImageSet
     used: set[str] | None  # the hashes of the training images, unless they are known to be others
-    is_random: bool
-
-    @property
-    def doubts(self) -> list[Doubt]:
-        blind = self.target.access == "weights" and not has_gradient(self.target)
-        return [RANDOM] * self.is_random + [NO_GRADIENT] * blind
+    doubts: list[Doubt]  # about the target, whatever the attack
 
 
 def find_subject(
@@ -56,8 +48,9 @@ def find_subject(
     labels: list[str] | None,
     device: torch.device,
     problems: Problems,
+    options_hold: bool,
 ) -> Subject:
-    """Raises all the `problems` so far where it cannot go on."""
+    """Raises all the `problems` so far where it cannot go on. Bad options would explain a bad fit."""
     fine = problems.attempt(read_data, options)
     mapping = problems.attempt(read_coarse, options.coarse) if options.coarse else None
     fine = fine.readings()[1] if fine and options.train else fine
@@ -70,13 +63,9 @@ def find_subject(
         raise problems.error()
     if options.undersample and not options.train:
         problems.add("--undersample is a way to train, so it needs --train.")
-    if not (found := problems.attempt(_find_target, options, live, arch, data, labels, device)):
+    if not (found := problems.attempt(_find_targets, options, live, arch, data, labels)):
         raise problems.error()
-    target, training = found
-    if options.access and ACCESS.index(options.access) > ACCESS.index(target.access):
-        problems.add(f"--access {options.access}: {target.name} reveals only its {target.access}.")
-    elif options.access:
-        target = replace(target, access=options.access)
+    (target, *_), training = found
 
     # A target with an output for each fine class keeps them, and the judges read the coarse names.
     is_fine = mapping is not None and not (data and target.outputs == len(data.classes))
@@ -109,7 +98,18 @@ def find_subject(
         names = problems.attempt(coarse_names, names, mapping) or names
         if LEFT_OUT in names:
             problems.add(f"{target.name} has an output for each fine class. Leave some out with --classes.")
-    return Subject(target, arch, training, names, data, train, held_out, used, is_random(target))
+    if names and train and not training:
+        trial = best_trial(found[0], train, device)
+        target = trial.target
+        if options_hold and not options.allow_chance:
+            problems.attempt(trial.check, names)
+    if options.access and ACCESS.index(options.access) > ACCESS.index(target.access):
+        problems.add(f"--access {options.access}: {target.name} reveals only its {target.access}.")
+    elif options.access:
+        target = replace(target, access=options.access)
+    is_blind = target.access == "weights" and not training and not has_gradient(target)
+    doubts = [RANDOM] * is_random(target) + [NO_GRADIENT] * is_blind
+    return Subject(target, arch, training, names, data, train, held_out, used, doubts)
 
 
 def _fits_by_name(data: Dataset, names: list[str]) -> bool:
@@ -138,20 +138,22 @@ def _recorded_members(
     return used if any(file.sha256 in used for file in data.train.files) else None
 
 
-def _find_target(
+def _find_targets(
     options: AuditOptions,
     live: Live | None,
     arch: Architecture | None,
     data: Dataset | None,
     labels: list[str] | None,
-    device: torch.device,
-) -> tuple[Target, Training | None] | None:
-    """None where the data, which it needs, has a problem of its own."""
+) -> tuple[list[Target], Training | None] | None:
+    """The target at each size that it may take. None where the data, which it needs, has a problem."""
     model = options.model if live is None else live
     if options.train:
         if model is not None or not arch or not options.data:
             raise InputError("--train takes --arch and --data, and no MODEL.")
-        return plan_training(options, arch, data)[::-1] if data else None
+        if not data:
+            return None
+        training, untrained = plan_training(options, arch, data)
+        return [untrained], training
     if model is None:
         raise InputError(
             "Name a model to audit: a checkpoint, a model folder or a Hugging Face name. Or use --train."
@@ -168,10 +170,10 @@ def _find_target(
     )
     if data is None:
         # Where the data has a problem, the size that it would have given is no second one.
-        return load_target(
-            model, arch, replace(stated, fallback_size=(224, 224) if options.data else None)
-        ), None
-    return _best_fed(_at_each_size(model, arch, stated, data), data, labels, device), None
+        return [
+            load_target(model, arch, replace(stated, fallback_size=(224, 224) if options.data else None))
+        ], None
+    return _at_each_size(model, arch, stated, data), None
 
 
 def _at_each_size(
@@ -186,26 +188,3 @@ def _at_each_size(
     if not any(loaded):
         raise InputError(failed.found[0])
     return list({target.preprocessing.size: target for target in loaded if target}.values())
-
-
-def _best_fed(targets: list[Target], data: Dataset, labels: list[str] | None, device: torch.device) -> Target:
-    """The size that suits the training images best, and other pixels where they clearly suit them better."""
-    if len(targets) == 1 and not targets[0].preprocessing.guessed:
-        return targets[0]
-    names = labels or targets[0].labels
-    data = _reading_for(data, names, targets[0].outputs)
-    outputs = Problems().attempt(match_folders, data.classes, names or data.classes)
-    if not outputs:
-        return targets[0]
-    sample = ImageSet(data.train.relabel(outputs).sample(FIT_SAMPLE).files[:FIT_SAMPLE])
-
-    def right(target: Target) -> torch.Tensor:
-        return target.predict(sample, device).argmax(1) == torch.tensor(sample.labels)
-
-    best, usual = max(((target, right(target)) for target in targets), key=lambda pair: int(pair[1].sum()))
-    if not best.preprocessing.guessed or usual.all():
-        return best
-    others = [best.fed(best.preprocessing.with_pixels(*pixels)) for pixels in OTHER_PIXELS]
-    other, found = max(((target, right(target)) for target in others), key=lambda pair: int(pair[1].sum()))
-    gained, lost = int((found & ~usual).sum()), int((usual & ~found).sum())
-    return other if gained and bdtrc(gained - 1, gained + lost, 0.5) < 0.01 else best
