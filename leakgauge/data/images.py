@@ -50,8 +50,9 @@ def to_rgb(stored: Image.Image) -> Image.Image:
     """The picture that a viewer shows."""
     image = ImageOps.exif_transpose(stored)
     if image.mode.startswith(("I", "F")):  # 16 bits, or fractions
-        levels = np.asarray(image) * 255 if image.mode == "F" else np.asarray(image) / 257
-        image = Image.fromarray(np.nan_to_num(levels).round().clip(0, 255).astype(np.uint8))
+        levels = np.nan_to_num(np.asarray(image))
+        white = 65535 if image.mode != "F" or levels.max() > 256 else 255 if levels.max() > 2 else 1
+        image = Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         image = (
             ImageCms.profileToProfile(

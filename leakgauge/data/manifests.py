@@ -43,7 +43,7 @@ class Listed(NamedTuple):
 
 def find_manifest(folder: Path) -> Path | None:
     """One without labels, such as a list of captions, leaves the classes to the folders."""
-    for path in (folder / f"{stem}{suffix}" for stem in ("metadata", "labels") for suffix in SUFFIXES[:2]):
+    for path in folder / "metadata.jsonl", folder / "metadata.csv":
         if (
             path.is_file()
             and (entries := _entries(path))

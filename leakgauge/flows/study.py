@@ -13,6 +13,8 @@ from leakgauge.flows.session import run_flow
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.device import choose_device
 from leakgauge.progress import console
+from leakgauge.reports.study import name_of
+from leakgauge.reports.wording import printable
 from leakgauge.result import AuditResult
 from leakgauge.store import open_place, open_store
 from leakgauge.study_result import StudyResult
@@ -60,7 +62,7 @@ def _study(run: Run, grid: Grid) -> StudyResult:
     with tempfile.TemporaryDirectory() as name, dask_cluster(shared.dask, shared.device) as run.cluster:
         folder = Path(name)
         for number, (settings, options) in enumerate(grid.cells):
-            console.print(f"Audit {number + 1} of {len(grid.cells)}: {', '.join(settings.values())}")
+            console.print(f"Audit {number + 1} of {len(grid.cells)}: {printable(name_of(settings))}")
             results.append(_audit(run, options, folder / audit_folder(number)))
         study = study_result(grid, results, time.perf_counter() - started)
         write_study(study, folder)

@@ -16,7 +16,7 @@ from torch import nn
 from leakgauge.data.images import Size
 from leakgauge.digests import digest_of, file_digest, files_digest
 from leakgauge.errors import InputError
-from leakgauge.limits import MAX_SIDE, check_limit
+from leakgauge.limits import MAX_OUTPUTS, MAX_SIDE, check_limit
 from leakgauge.models.architectures import TORCHVISION, Architecture, find_architecture
 from leakgauge.models.black_box import BlackBox, Function, Onnx
 from leakgauge.models.checkpoints import read_checkpoint, weights_digest
@@ -186,6 +186,7 @@ def _load_timm(source: Source, config: dict[str, Any], stated: Stated) -> Target
     options = {k: v for k, v in config.get("model_args", {}).items() if isinstance(v, int | float | list)}
     if pool := config.get("global_pool"):
         options["global_pool"] = pool
+    check_limit(source.name, config["num_classes"], "outputs", MAX_OUTPUTS)
     module = arch.build(config["num_classes"], preprocessing.size, channels, **options)
     load_strictly(module, read_checkpoint(source.weights_file())[0], source.name, arch.name)
     labels = config.get("label_names")

@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -39,8 +40,14 @@ def _beside(file: Path, root: Path) -> Iterator[None]:
         for name in sys.modules.keys() - known:
             spec = getattr(sys.modules[name], "__spec__", None)
             places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
-            tops = tuple(str(Path(folder, name.partition(".")[0])) for folder in _FOLDERS)
-            if name.startswith("leakgauge_arch_") or any(str(place).startswith(tops) for place in places):
+            tops = tuple(
+                f"{Path(folder, name.partition('.')[0])}{end}"
+                for folder in _FOLDERS
+                for end in (os.sep, ".py")
+            )
+            if name.startswith("leakgauge_arch_") or any(
+                f"{place}{os.sep}".startswith(tops) for place in places
+            ):
                 _MODULES.append(name)
                 cloudpickle.register_pickle_by_value(sys.modules[name])  # a Dask worker could not import it
 

@@ -12,7 +12,7 @@ from leakgauge.errors import InputError, first_few
 Weights = dict[str, Tensor]
 Version = Literal["ema", "plain"]
 WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "model_state", "network", "weights", "params")
-AVERAGED = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
+AVERAGED = re.compile(r"((?<![A-Za-z])ema|(?<![A-Z])E(ma|MA))(?![a-z])")
 # What a training wrapper keeps beside the model, and no output depends on.
 BOOKKEEPING = re.compile(r"(loss|criterion)\w*\..*|(.*\.)?n_averaged|initted|step")
 

@@ -16,7 +16,7 @@ TRUST = "If you trust its source, pass --trust-model-code."
 EXPORT = "Export its weights with torch.save(model.state_dict(), path) and pass --arch, or export it to ONNX."
 # The classes of settings and scores that are saved beside weights, and the functions that rebuild arrays.
 DATA = re.compile(
-    r".*\.[A-Z]\w*|(numpy|datetime|collections)\..*|builtins\.(dict|list|int|float|str|bool|tuple|object)"
+    r".*\.[A-Z]\w*|(numpy|datetime|collections|functools|torch|torchvision)\..*|builtins\.(dict|list|int|float|str|bool|tuple|object)"
 )
 MAX_PACKING = 200  # how many times larger than its file an archive may unpack
 

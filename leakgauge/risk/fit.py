@@ -19,7 +19,14 @@ def misfit(predicted: Ints, labels: Ints, names: list[str]) -> str | None:
     np.add.at(confusion, (np.searchsorted(present, labels), predicted), 1)
     rows, outputs = linear_sum_assignment(confusion, maximize=True)
     reordered = confusion[rows, outputs].sum() / len(labels)
-    if reordered > max(0.6, accuracy + 0.15) and len(labels) >= 5 * len(present):
+    # Two swapped classes among many hardly move the accuracy, so they are looked at on their own.
+    moved = rows[outputs != present]
+    images, traded = confusion[moved].sum(), set(outputs[moved]) == set(present[moved])
+    swapped = (
+        traded
+        and confusion[moved, outputs[moved]].sum() > 0.7 * images > 7 * confusion[moved, present[moved]].sum()
+    )
+    if (swapped or reordered > max(0.6, accuracy + 0.15)) and len(labels) >= 5 * len(present):
         moves = [
             f"{names[own]} is output {to}" for own, to in zip(present, outputs, strict=True) if own != to
         ]

@@ -21,7 +21,7 @@ def copies_folder() -> Path:
 
 def lock(*subject: object) -> filelock.BaseFileLock:
     """Between the processes of one machine. It ends with its holder, even after a crash."""
-    return filelock.FileLock(make_private(cache_folder() / "locks") / digest_of(*subject))
+    return filelock.FileLock(make_private(cache_folder() / "locks") / digest_of(*subject), mode=0o600)
 
 
 def inside(folder: Path, name: str) -> Path:

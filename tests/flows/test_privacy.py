@@ -84,7 +84,7 @@ def test_no_real_pixel_or_credential_is_written_and_only_the_owner_can_read(
     finally:
         os.umask(usual)
     written = list(tmp_path.rglob("*"))
-    assert not [path for path in written if path.stat().st_mode & 0o077 and path.parent.name != "locks"]
+    assert not [path for path in written if path.stat().st_mode & 0o077]
 
     data = read_dataset(shapes)
     real = to_tensor(

@@ -175,3 +175,11 @@ def test_a_target_that_misreads_its_training_images_is_told_why():
     assert misfit(labels, labels, names) is None
     assert "--mean" in misfit(np.zeros_like(labels), labels, names)
     assert "a is output 1" in misfit(np.array([1, 0, 2, 3])[labels], labels, names)
+
+
+def test_two_swapped_classes_among_many_are_named_and_a_merely_confused_class_is_not():
+    names, labels = [f"class{n}" for n in range(40)], np.repeat(np.arange(40), 5)
+    assert "class3 is output 7" in misfit(
+        np.select([labels == 3, labels == 7], [7, 3], labels), labels, names
+    )
+    assert misfit(np.where(labels == 3, 7, labels), labels, names) is None
