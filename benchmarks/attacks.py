@@ -22,7 +22,7 @@ PRESETS = {"attack": "gmi,gmi-a", "prior": "wgan-gp", "per_class": 3}
 AUDITS = {
     "trained": [ALL, {"attack": "fv", "layer": "layer3.0"}, SMOOTH],
     "untrained": [ALL | {"per_class": 3}],
-    "presets": [PRESETS],
+    "presets": [PRESETS, PRESETS | {"prior": "dcgan", "per_class": 5}],
     "presets-untrained": [PRESETS],
 }
 

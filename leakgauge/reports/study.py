@@ -30,10 +30,12 @@ def measures(section: Inversion) -> dict[str, Measure | None]:
 
 
 def name_of(settings: dict[str, str]) -> str:
-    return ", ".join(
-        label if not label.isdecimal() else f"{axis.replace('_', ' ')} {label}"
-        for axis, label in settings.items()
-    )
+    """A bare number gets its axis: `5 per class`, or `steps 64`."""
+
+    def named(axis: str, label: str) -> str:
+        return f"{label} per class" if axis == "per_class" else f"{axis.replace('_', ' ')} {label}"
+
+    return ", ".join(named(axis, label) if label.isdecimal() else label for axis, label in settings.items())
 
 
 def plots(study: StudyResult) -> list[Plot]:

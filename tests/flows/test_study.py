@@ -36,7 +36,7 @@ def test_a_study_shares_its_steps_and_ranks_its_audits(quick, tmp_path, browser)
     page.goto((out / "report.html").as_uri())
     assert page.locator("svg[aria-label=WCAL] circle").count() == 4
     assert page.locator("svg[aria-label=WCAL] .band").count() == 3
-    page.get_by_role("link", name="<b>FV</b>, per class 5").click()
+    page.get_by_role("link", name="<b>FV</b>, 5 per class").click()
     assert page.locator("#classes img").count() == 60
 
 
