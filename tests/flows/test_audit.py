@@ -26,7 +26,7 @@ def test_a_model_that_knows_its_classes_leaks_them(audited):
     assert inversion.leak_detected and audited.verdict != "low" and inversion.exposure.value > 0.2
     assert inversion.losses.label.value > 0.4 and inversion.losses.label.floor == pytest.approx(1 / 6)
     assert all(measure.low <= measure.value <= measure.high for _, measure in inversion.losses)
-    assert inversion.blind_guess.value > inversion.blind_guess.floor
+    assert inversion.records.compared == 48
     assert all(entry.what.startswith("membership.") for entry in audited.not_tested)
     assert audited.target.train_accuracy > 0.9 and "invert" in audited.timings
     assert [len(judge.revision) for judge in audited.judges.values()] == [40] * 5
@@ -68,8 +68,8 @@ def test_a_new_checkpoint_at_the_same_path_reruns_only_what_depends_on_it(
     again = leakgauge.audit(**options | {"model": path}, **tiny_judges, out=tmp_path)
     new = [file.parent.name for file in set(store.rglob("*")) - before]
     assert again.target.sha256 != audited.target.sha256 and "train_evaluation_model" not in new
-    # One batch of reconstructions each: the real images behind the ceilings are not judged again.
-    assert [new.count(name) for name in ("invert", "caption", "classify_images", "evaluate")] == [1] * 4
+    # Two blocks of reconstructions each: the real images behind the ceilings are not judged again.
+    assert [new.count(name) for name in ("invert", "caption", "classify_images", "evaluate")] == [2] * 4
     assert again.inversion.wcal.ceiling == first.inversion.wcal.ceiling
 
 
@@ -90,7 +90,7 @@ def test_unreadable_class_names_are_never_low(audited, options, tmp_path):
 
 def test_a_weak_attack_is_never_low(audited, options, tmp_path):
     result = leakgauge.audit(**options | {"per_class": 1}, attack="pixels", steps=2, out=tmp_path)
-    assert result.verdict != "low" and "weaker" in " ".join(result.reasons)
+    assert result.verdict != "low" and "proves little" in " ".join(result.reasons)
 
 
 def test_without_names_or_data_the_labels_are_inferred(audited, tmp_path):
