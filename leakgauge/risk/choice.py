@@ -17,13 +17,15 @@ RESAMPLES = 2000
 def objection(
     standing: Standing, own: Rates | None, control: Rates | None, control_leaks: bool
 ) -> str | None:
-    """Why an attack cannot set the verdict. Where retrieval shows the classes, the prior saw them."""
+    """Why an attack cannot set the verdict. Where retrieval shows the classes, a prior may too."""
     if standing == "control":
         return "It is a control: it picks among public images, and rebuilds nothing."
     if standing == "private":
         return "It is a worst case: its prior was trained on the private images."
     if standing == "plain" or (standing == "unknown" and not control_leaks) or beats(own, control):
         return None
+    if standing == "unknown":
+        return "The images behind its prior show the classes too, and it does not beat retrieval among them."
     return "Its prior has seen the audited classes, and it does not beat retrieval."
 
 

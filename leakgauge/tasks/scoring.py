@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     nearness: Nearness | None
 
 
-@step("score", version=2)
+@step("score", version=3)
 def _score(run: Run, attempts: list[Attempt], rules: Rules) -> Payload:
     return to_jsonable_python(score_inversion(attempts, rules))
 
