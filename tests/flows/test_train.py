@@ -41,7 +41,7 @@ def test_interrupted_training_resumes_to_the_same_weights(shapes, tmp_path, monk
             **given, store=tmp_path / name, out=tmp_path / f"{name}.safetensors"
         ).read_bytes()
 
-    whole, snapshot, epochs = train("whole"), training._snapshot, []
+    whole, snapshot, epochs = train("whole"), training.snapshot, []
 
     def interrupting(network, optimiser, epoch):
         epochs.append(epoch)
@@ -49,7 +49,7 @@ def test_interrupted_training_resumes_to_the_same_weights(shapes, tmp_path, monk
             raise ValueError("interrupted")
         return snapshot(network, optimiser, epoch)
 
-    monkeypatch.setattr(training, "_snapshot", interrupting)
+    monkeypatch.setattr(training, "snapshot", interrupting)
     with pytest.raises(ValueError, match="interrupted"):
         train("resumed")
     assert train("resumed") == whole and epochs == [1, 2, 3, 3, 4]
