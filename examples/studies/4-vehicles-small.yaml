@@ -1,5 +1,5 @@
 title: Vehicles, with stock and with fine-tuned prior and judges
-note: The target is a pretrained ResNet-18. The stock prior is a DCGAN trained on STL-10, and the tuned one saw the private images.
+note: The target is a pretrained ResNet-18. The stock prior is a DCGAN trained on STL-10, and the tuned one saw the private images. The ranking and plots follow fv, which needs no prior; the figures of fv-gan stand under each verdict.
 data: ../data/tanks  # train/<class>/ and test/<class>/; or pass --data
 train: true
 arch: resnet18
