@@ -199,7 +199,7 @@ def test_reference_models_follow_the_recipe_and_only_images_that_training_used_a
     given = quick | shared | {"model": model, "query": tmp_path / "asked", "out": tmp_path / "out"}
     result = leakgauge.audit(**given, reference_models=2, query_attack="rmia")
     attacks, queries = result.membership.attacks, result.membership.queries.images
-    # With 48 members, the seed alone moves these between 0.55 and 0.75.
+    # With 48 members, the seed alone moves these between 0.55 and 0.7.
     assert attacks["rmia"].auc.value > 0.5 and attacks["lira"].auc.value > 0.5
     assert [image.file for image in queries] == ["star/0.png", "star/10.png"]
     assert "train/star/added-later.png" not in [row["file"] for row in table(result)]
