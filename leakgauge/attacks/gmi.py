@@ -8,12 +8,11 @@ from torch import Tensor
 from leakgauge.attacks.accelerate import accelerate
 from leakgauge.attacks.latent import Latent
 from leakgauge.attacks.loop import Search, reconstruct
-from leakgauge.attacks.objectives import Objective
+from leakgauge.attacks.objectives import MILD_VIEWS, Objective
 from leakgauge.attacks.request import Request
-from leakgauge.data.views import Views, warp
+from leakgauge.data.views import warp
 from leakgauge.models.target import Network, Target
 
-VIEWS = Views(degrees=5, span=(0.8, 1.1), shift=0.09)
 TRIES = 100
 RATE, MOMENTUM, IDENTITY = 0.02, 0.9, 100
 BATCH = 64  # the published loss is a mean over a batch, which scales each image's step
@@ -25,7 +24,7 @@ CROSS_ENTROPY = Objective(lambda logits: logits.log_softmax(1))
 def invert(target: Target, request: Request) -> Tensor:
     """The quick form: a margin in random views for cross-entropy, and a start chosen among many."""
     prior = Latent(request, target.preprocessing.size, realism=0.1)
-    objective = Objective(softness=0.28, views=VIEWS)
+    objective = Objective(softness=0.28, views=MILD_VIEWS)
     return reconstruct(target, request, prior, objective, Search(distance=12, momentum=0.5, tries=TRIES))
 
 
@@ -54,6 +53,6 @@ def invert_as_published(target: Target, request: Request, keep_over: float) -> T
 @torch.no_grad()
 def _score(network: Network, images: Tensor, outputs: Tensor) -> Tensor:
     """The target's mean probability for the class, over random views."""
-    views = (warp(images, VIEWS.draw(len(images), images.device)) for _ in range(SCORED_VIEWS))
+    views = (warp(images, MILD_VIEWS.draw(len(images), images.device)) for _ in range(SCORED_VIEWS))
     chances = torch.stack([network(view).softmax(1) for view in views]).mean(0).cpu()
     return chances.gather(1, outputs[:, None])[:, 0]

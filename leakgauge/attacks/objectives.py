@@ -10,6 +10,9 @@ from leakgauge.attacks.gates import SoftGates
 from leakgauge.data.views import Views, unwarp, warp
 from leakgauge.models.target import Network
 
+# They keep a search over latents from fitting the target's quirks.
+MILD_VIEWS = Views(degrees=5, span=(0.8, 1.1), shift=0.09)
+
 
 def margins(logits: Tensor, rival: float = 0.3) -> Tensor:
     """Each output above the others, of which the strongest makes up `rival` and the mean the rest.

@@ -13,7 +13,7 @@ class Oracle:
     def __init__(self, target: Target, access: Access, device: torch.device) -> None:
         network = accelerate(target, device)
         access = "labels" if target.access == "labels" else access
-        self.size, self.outputs, self.queries = target.preprocessing.size, target.outputs, 0
+        self.size, self.queries = target.preprocessing.size, 0
 
         @torch.no_grad()
         def ask(images: Tensor) -> Tensor:

@@ -6,15 +6,14 @@ import torch
 from torch import Tensor
 
 from leakgauge.attacks.latent import Latent
+from leakgauge.attacks.objectives import MILD_VIEWS
 from leakgauge.attacks.oracle import Oracle
 from leakgauge.attacks.priors import unit
 from leakgauge.attacks.request import Request
-from leakgauge.data.views import Views, warp
+from leakgauge.data.views import warp
 from leakgauge.progress import track
 
 PROBES = 32  # queries for each image in a step
-# Views keep the search from fitting the target's quirks, as they do with gradients.
-VIEWS = Views(degrees=5, span=(0.8, 1.1), shift=0.09)
 # Takes (n, probes, outputs) answers, the outputs and the (n,) radii. Gives each probe's worth, and new radii.
 Rule = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -33,7 +32,7 @@ def search(oracle: Oracle, request: Request, rule: Rule, radius: float, distance
         offsets = torch.randn(len(outputs), PROBES // 2, prior.latents, device=request.device)
         offsets = torch.cat([offsets, -offsets], 1)
         prior.limit(probes := latents[:, None] + radii[:, None, None] * offsets)
-        views = VIEWS.draw(len(outputs), request.device)
+        views = MILD_VIEWS.draw(len(outputs), request.device)
         answers = [
             oracle.ask(warp(prior.render(part.flatten(0, 1)), view.repeat_interleave(PROBES, 0)))
             for part, view in zip(probes.split(8), views.split(8), strict=True)

@@ -52,14 +52,19 @@ def _beside(file: Path, root: Path) -> Iterator[None]:
                 cloudpickle.register_pickle_by_value(sys.modules[name])  # a Dask worker could not import it
 
 
+def allow_imports_from_here() -> None:
+    """As under `python -m MODULE`."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
 def import_builder(spec: str) -> tuple[Callable[..., Any], str, Path | None]:
     """The callable, its short name, and its file."""
     place, _, attribute = spec.rpartition(":")
     path = Path(place).expanduser().resolve() if place.endswith(".py") else None
     if path and not path.is_file():
         raise InputError(f"--arch: {place} does not exist.")
-    if str(Path.cwd()) not in sys.path:  # as under `python -m MODULE`
-        sys.path.append(str(Path.cwd()))
+    allow_imports_from_here()
     try:
         module = _run_file(path) if path else importlib.import_module(place)
         builder = getattr(module, attribute)

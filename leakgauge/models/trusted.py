@@ -1,6 +1,5 @@
 """Loads the models whose files are programs. This runs their code, so only --trust-model-code leads here."""
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge.errors import InputError, first_line
+from leakgauge.models.own_code import allow_imports_from_here
 from leakgauge.models.state_dicts import WRAPPERS
 from leakgauge.models.unpickling import code_kind
 
@@ -32,8 +32,7 @@ class _Exported(nn.Module):
 
 
 def run_model_file(path: Path) -> nn.Module:
-    if str(Path.cwd()) not in sys.path:  # a pickle imports its classes, as under `python -m`
-        sys.path.append(str(Path.cwd()))
+    allow_imports_from_here()  # a pickle imports its classes
     kind = code_kind(path)
     try:
         if kind == ".pt2":

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from leakgauge.reports import wording
 from leakgauge.reports.html import template
-from leakgauge.result import Inversion, Measure
+from leakgauge.result import Inversion, InversionAttack, Measure
 from leakgauge.study_result import StudyResult
 
 TITLES = {"exposure": "Exposure", "wcal": "WCAL"} | {
@@ -25,7 +25,7 @@ class Plot(NamedTuple):
         return round(100 - 100 * min(1, max(0, (value - self.bottom) / (self.top - self.bottom))), 2)
 
 
-def measures(section: Inversion) -> dict[str, Measure | None]:
+def measures(section: Inversion | InversionAttack) -> dict[str, Measure | None]:
     return {"exposure": section.exposure, "wcal": section.wcal, **dict(section.losses)}
 
 
@@ -80,7 +80,7 @@ def csv_rows(study: StudyResult) -> list[list[object]]:
             row |= {name: getattr(cell.target, name) for name in ("train_accuracy", "test_accuracy")}
             row |= {"attack": attack.name, "counts": attack.left_out is None}
             row |= {"leak_detected": attack.leak_detected, "queries": attack.queries}
-            found = {"exposure": attack.exposure, "wcal": attack.wcal, **dict(attack.losses)}
+            found = measures(attack)
             for role, judge in cell.inversion.tuning.items():
                 found |= {f"{role}_{when}": measure for when, measure in judge}
             for name, measure in found.items():
