@@ -14,16 +14,16 @@ import numpy as np
 import torch
 from planted import MODEL, PROMPT
 
-from leakgauge.attacks.membership import corruptions, likelihood
+from leakgauge.attacks.membership import LIKELIHOODS, corruptions, likelihood
 from leakgauge.attacks.membership.white_box import Asked, Attacker, patch_similarity
 from leakgauge.data.images import open_image
 from leakgauge.models.source import locate
-from leakgauge.models.vlm.local import MAX_TOKENS, VLM
+from leakgauge.models.vlm import MAX_TOKENS
+from leakgauge.models.vlm.local import VLM
 from leakgauge.models.vlm.weights import Subject, VLMWeights
 
 CPU = torch.device("cpu")
 FAMILIES = (*corruptions.PAPER, "icimia-text", "likelihood", "aug-kl")
-BASELINES = ("perplexity", "min_k", "max_prob_gap", "max_renyi", "mod_renyi")
 
 
 @torch.no_grad()
@@ -42,7 +42,7 @@ def plain(vlm: VLM, image) -> dict[str, object]:
         return {"encoder": output.last_hidden_state[0].float(), "projector": output.pooler_output[0].float()}
 
     scores = {}
-    for attack in BASELINES:
+    for attack in LIKELIHOODS:
         found = likelihood.likelihood_scores(*read(image, describe(image)))
         scores |= {name: value for name, value in found.items() if name.startswith(attack)}
     own = read(image, answer := describe(image))

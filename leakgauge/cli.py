@@ -234,20 +234,10 @@ def download(
 ) -> None:
     """Download all the judges into a folder, to carry to a machine without a network."""
     from leakgauge.models.downloads import download_judges
-    from leakgauge.models.evaluation import DEFAULT_WEIGHTS
+    from leakgauge.tasks.judge_choice import judge_names
 
     with exit_codes():
-        options = _options(config=config)
-        names = [
-            options.captioner,
-            options.zero_shot,
-            options.text_judge,
-            options.embedder,
-            options.blind_encoder,
-        ]
-        for copy in download_judges(
-            [*names, options.evaluator_weights or DEFAULT_WEIGHTS[options.evaluator]], folder
-        ):
+        for copy in download_judges(list(judge_names(_options(config=config)).values()), folder):
             typer.echo(copy)
 
 

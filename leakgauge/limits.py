@@ -9,6 +9,7 @@ MAX_OUTPUTS = 50_000  # classes
 MAX_SIDE = 2048  # of a model's input
 MAX_CHECKPOINT_BYTES = 64 * 2**30  # on disk, or unpacked
 MAX_TEXT_BYTES = 2**30  # labels, captions and manifests
+MAX_AUDITS = 1000  # in one study
 MAX_YAML_BYTES = 2**20
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 200_000  # with every alias written out

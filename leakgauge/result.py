@@ -11,6 +11,7 @@ from leakgauge.errors import InputError
 Verdict = Literal["high", "medium", "inconclusive", "low"]
 Band = Literal["high", "medium", "low"]
 Access = Literal["weights", "scores", "labels", "text"]
+FIGURES = ("auc", "tpr_at_5_fpr", "tpr_at_1_fpr", "tpr_at_01_fpr")  # of a membership attack
 
 
 class Record(BaseModel):

@@ -1,6 +1,5 @@
 """Fills the options from what was given and from a YAML file, and names every mistake."""
 
-import difflib
 import os
 import re
 from collections import Counter
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 
 from leakgauge.addresses import without_secrets
 from leakgauge.config.options import FILE_OR_NAME, PATH_OPTIONS, CommonOptions, flag
-from leakgauge.errors import InputError, Problems
+from leakgauge.errors import InputError, Problems, did_you_mean
 from leakgauge.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES, check_limit
 
 FILE_ENDING = r"^\.\.?/|\.(py|pt|pth|ckpt|safetensors|onnx|txt|csv|json)$"
@@ -33,8 +32,7 @@ def parse_options(kind: type[Options], given: dict[str, Any], problems: Problems
         faults = {str(error["loc"][0]): error for error in invalid.errors()}
     for name, error in faults.items():
         if error["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(name, kind.model_fields, n=1)
-            problems.add(f"There is no option {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+            problems.add(f"There is no option {name!r}.{did_you_mean(name, kind.model_fields)}")
         else:
             cause = error["msg"].removeprefix("Value error, ")
             problems.add(f"{flag(name)} {without_secrets(values[name])[:200]}: {cause}.")

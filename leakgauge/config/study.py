@@ -9,8 +9,8 @@ from typing import Any
 from leakgauge.config.options import AuditOptions
 from leakgauge.config.reading import all_beside, parse_options, read_yaml
 from leakgauge.errors import InputError, Problems
+from leakgauge.limits import MAX_AUDITS, check_limit
 
-MAX_AUDITS = 1000
 SHARED = ("store", "out", "device", "dask", "paper_bands", "exposure_bands", "marking")
 NOT_IN_A_STUDY = ("fail_on", "baseline", "members", "non_members", "endpoint", "redact")
 FORMS = "Write an option with a list, as in `per_class: [2, 5]`, or a name with labelled sets of options."
@@ -36,8 +36,7 @@ def read_study(path: Path, given: dict[str, Any], problems: Problems) -> Grid:
     if not isinstance(grid, dict) or not grid:
         raise InputError(f"{path} has no `grid:` of options to vary. {FORMS}")
     axes = {name: _axis(path, name, values) for name, values in grid.items()}
-    if (count := math.prod(map(len, axes.values()))) > MAX_AUDITS:
-        raise InputError(f"{path} makes {count:,} audits, and a study takes at most {MAX_AUDITS:,}.")
+    check_limit(path, math.prod(map(len, axes.values())), "audits", MAX_AUDITS)
     varied = [{option for values in axis.values() for option in values} for axis in axes.values()]
     for option in sorted(everything := set().union(*varied)):
         if option in SHARED:

@@ -1,6 +1,5 @@
 """Class names: matching them to folders, and turning them into words for a judge."""
 
-import difflib
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,7 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 from leakgauge.data.name_lists import cells
-from leakgauge.errors import InputError, Problems, first_few
+from leakgauge.errors import InputError, Problems, did_you_mean, first_few
 
 
 @cache
@@ -49,11 +48,9 @@ def find_outputs(wanted: Sequence[str], names: Sequence[str] | None, outputs: in
         elif name.isdecimal() and int(name) < outputs:
             found.append(int(name))
         else:
-            near = difflib.get_close_matches(readable(name), [readable(known) for known in names or []])
-            hint = (
-                f"Did you mean {near[0]!r}?" if near else f"Give a name, or an index from 0 to {outputs - 1}."
-            )
-            problems.add(f"--classes: the model has no class {name!r}. {hint}")
+            forms = f"Give a name, or an index from 0 to {outputs - 1}."
+            hint = did_you_mean(readable(name), map(readable, names or []), forms)
+            problems.add(f"--classes: the model has no class {name!r}.{hint}")
     if problems.found:
         raise problems.error()
     return sorted(set(found))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from leakgauge.data.tables import is_json, json_values, plain_key, read_lines, whole
-from leakgauge.errors import InputError
+from leakgauge.errors import InputError, did_you_mean
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".names")
 HEADING = re.compile(r"(class|label|category)(es|s)?(_?names?)?|names?|categories")
@@ -25,6 +25,15 @@ def read_names(value: str | Sequence[str]) -> list[str]:
     if not isinstance(value, str):
         return [name.strip() for name in value]
     return _read_list(Path(value).expanduser()) if names_a_file(value) else cells(value)
+
+
+def read_choices(value: str | Sequence[str], known: Sequence[str], option: str) -> list[str]:
+    """Distinct names from among the `known` ones, in any letter case and with _ for -."""
+    names = list(dict.fromkeys(name.lower().replace("_", "-") for name in read_names(value)))
+    if odd := [name for name in names if name not in known]:
+        choose = f"choose from {', '.join(known)}"
+        raise InputError(*(f"{option} {name}: {choose}.{did_you_mean(name, known)}" for name in odd))
+    return names
 
 
 def cells(line: str) -> list[str]:

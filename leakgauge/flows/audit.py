@@ -84,7 +84,7 @@ def audit_classifier(run: Run, plan: Plan) -> tuple[AuditResult, Attachments]:
     if (file := plan.checkpoint) and not is_kept(store, target.sha256):
         run.task("keep_checkpoint", lambda: keep(store, file))
     if plan.training:
-        target = replace(trained_target(run, plan.training)[0], access=plan.access)
+        target = replace(trained_target(run, plan.training)[0], access=plan.target.access)
         if plan.names and not options.allow_chance:
             best_trial([target], plan.train, run.device).check(plan.names)
     accuracies = [accuracy(run, target, images) for images in (plan.train, plan.held_out)]

@@ -17,13 +17,14 @@ from leakgauge.reports.study import name_of
 from leakgauge.reports.wording import printable
 from leakgauge.result import AuditResult
 from leakgauge.store import open_place, open_store
+from leakgauge.store.installing import install
 from leakgauge.study_result import StudyResult
 from leakgauge.tasks.announcing import announce_study
 from leakgauge.tasks.attack_choice import read_attacks
 from leakgauge.tasks.cluster import dask_cluster
 from leakgauge.tasks.estimate import describe
 from leakgauge.tasks.inputs import plan_audit
-from leakgauge.tasks.publishing import install, write_audit
+from leakgauge.tasks.publishing import write_audit
 from leakgauge.tasks.step import Run
 from leakgauge.tasks.studying import audit_folder, study_result, write_study
 

@@ -1,6 +1,5 @@
 """Builds a network from `--arch`: a torchvision or timm name, or the user's own code."""
 
-import difflib
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from torch import nn
 
 from leakgauge.data.images import Size
 from leakgauge.digests import digest_of, file_digest
-from leakgauge.errors import InputError, first_line
+from leakgauge.errors import InputError, did_you_mean, first_line
 from leakgauge.limits import MAX_OUTPUTS, check_limit
 from leakgauge.models.checkpoints import Checkpoint
 from leakgauge.models.own_code import import_builder
@@ -33,7 +32,7 @@ class Architecture:
 
     @property
     def digest(self) -> str:
-        return digest_of(self.name, self.sha256, *[self.arguments] * bool(self.arguments))
+        return digest_of(self.name, self.sha256, self.arguments)
 
     @property
     def in_timm(self) -> bool:
@@ -129,6 +128,6 @@ def find_architecture(
         with suppress(RuntimeError):  # an unknown tag
             timm.models.get_pretrained_cfg(name)
             return Architecture(f"timm/{name}", arguments=arguments or {})
-    near = difflib.get_close_matches(name.lower(), TORCHVISION + timm.list_models(), n=1)
-    hint = f"Did you mean {near[0]}?" if near else "For your own code, pass --arch FILE.py:CALLABLE."
-    raise InputError(f"{spec} is not an architecture in torchvision or timm. {hint}")
+    own = "For your own code, pass --arch FILE.py:CALLABLE."
+    hint = did_you_mean(name.lower(), TORCHVISION + timm.list_models(), own)
+    raise InputError(f"{spec} is not an architecture in torchvision or timm.{hint}")

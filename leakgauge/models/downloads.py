@@ -10,9 +10,9 @@ from leakgauge.models.source import REVISION_FILE, carried_folder, locate
 def download_judges(names: list[str], folder: Path) -> list[Path]:
     """Each gets a folder of plain files, with no links, and the hub's commit."""
     copies = []
-    for source in (locate(name) for name in dict.fromkeys(names)):
-        if not source.local:
-            (copy := carried_folder(folder, source.name)).mkdir(parents=True, exist_ok=True)
+    for judge in dict.fromkeys(names):
+        if not (source := locate(judge)).local:
+            (copy := carried_folder(folder, judge)).mkdir(parents=True, exist_ok=True)
             (copy / REVISION_FILE).unlink(missing_ok=True)
             for name in matching([file.name for file in source.folder().iterdir()], SETTINGS + WEIGHTS):
                 shutil.copyfile(source.folder() / name, copy / name)

@@ -62,7 +62,7 @@ def may_be_unfinished(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(9)
     try:
-        if start[8:] == b"{":
+        if is_safetensors(path):
             safetensors.safe_open(path, "numpy")
         elif start.startswith(b"PK"):
             zipfile.ZipFile(path).close()

@@ -140,8 +140,8 @@ def locate(name: str, newest: bool = False) -> Source:
 
 
 def carried_folder(judges: Path, name: str) -> Path:
-    """Where `leakgauge download` puts a model."""
-    return judges / name.partition("@")[0].replace("/", "--")
+    """Where `leakgauge download` puts a model. Each `@revision` has its own."""
+    return judges / name.replace("/", "--")
 
 
 def locate_carried(name: str, judges: Path) -> Source | None:

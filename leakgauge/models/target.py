@@ -154,9 +154,7 @@ class Target:
     @cached_property
     def digest(self) -> str:
         """Everything that changes the logits. Names and labels do not."""
-        return digest_of(
-            self.behaviour, self.arch_sha256, self.preprocessing, *[self.access] * (self.access != "weights")
-        )
+        return digest_of(self.behaviour, self.arch_sha256, self.preprocessing, self.access)
 
     def predict(self, pictures: Pictures, device: torch.device) -> Tensor:
         """Logits for each picture."""

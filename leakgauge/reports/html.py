@@ -12,7 +12,7 @@ from leakgauge.comparison import as_earlier
 from leakgauge.reports import commands, plots, tables, wording
 from leakgauge.result import AuditResult
 
-IMAGE_NAME = re.compile(r"(reconstructions|private_images|attacks/[a-z-]+)/\d+/\d+\.png")
+IMAGE_NAME = re.compile(r"(reconstructions|private_images|attacks/[a-z0-9-]+)/\d+/\d+\.png")
 THUMBNAIL = 224
 CLASSES_SHOWN = 30  # with their images, which keeps the report under 20 MB; the rest go in a table
 

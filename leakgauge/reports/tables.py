@@ -1,7 +1,7 @@
 """The rows of the tables that the views share."""
 
 from leakgauge.reports.wording import LOSSES, percent, title, with_interval
-from leakgauge.result import AuditResult, Measure, Membership, MembershipAttack
+from leakgauge.result import FIGURES, AuditResult, Measure, Membership, MembershipAttack
 
 SLICES = {
     "img": "Image",
@@ -29,9 +29,7 @@ def measure_rows(result: AuditResult) -> list[tuple[str, ...]]:
         ]
         measures += [(LOSSES[name][0], measure) for name, measure in inversion.losses]
     if (membership := result.membership) and membership.blind:
-        measures += [
-            (title(f"membership.{name}"), getattr(membership, name)) for name in ("auc", "tpr_at_5_fpr")
-        ]
+        measures += [(title(f"membership.{name}"), getattr(membership, name)) for name in FIGURES[:2]]
         measures += [("Blind baseline's AUC", membership.blind.auc)]
     return [
         (
@@ -48,8 +46,9 @@ def measure_rows(result: AuditResult) -> list[tuple[str, ...]]:
 
 
 def rates_measured(membership: Membership) -> list[tuple[str, str]]:
-    names = ("tpr_at_5_fpr", "tpr_at_1_fpr", "tpr_at_01_fpr")
-    return [(name, title(f"membership.{name}")) for name in names if getattr(membership.blind, name, None)]
+    return [
+        (name, title(f"membership.{name}")) for name in FIGURES[1:] if getattr(membership.blind, name, None)
+    ]
 
 
 def by_slice(

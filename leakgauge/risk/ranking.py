@@ -13,8 +13,11 @@ def ranks(sections: list[Inversion]) -> list[int]:
 
 def gap(own: Inversion, other: Inversion) -> Gap | None:
     """Classes differ far more than set-ups do, so pairing them shows what the two intervals would hide."""
-    sides = [{entry.name: entry.wcal.value for entry in each.classes if entry.wcal} for each in (own, other)]
-    if own is other or sides[0].keys() != sides[1].keys() or len(sides[0]) < 2:
+    # Several outputs may share a coarse name. The sort is stable, so those pair up in output order.
+    sides = [sorted(each.classes, key=lambda entry: str(entry.name)) for each in (own, other)]
+    names = [[entry.name for entry in side] for side in sides]
+    values = [[entry.wcal.value for entry in side if entry.wcal] for side in sides]
+    if own is other or names[0] != names[1] or min(map(len, values)) < 2:
         return None
-    value, low, high = paired(list(sides[0].values()), [sides[1][name] for name in sides[0]])
+    value, low, high = paired(values[0], values[1])
     return Gap(value=value, low=low, high=high)

@@ -1,31 +1,20 @@
 """Which inversion attacks an audit runs."""
 
-import difflib
 from importlib.util import find_spec
 
 from leakgauge.attacks import ATTACKS, DEFAULT_ATTACKS, runs_with
 from leakgauge.config import AuditOptions
-from leakgauge.data.name_lists import read_names
-from leakgauge.errors import InputError, Problems
+from leakgauge.data.name_lists import read_choices
+from leakgauge.errors import InputError
 from leakgauge.models.target import Target
 
 
 def read_attacks(options: AuditOptions) -> list[str]:
     """Those that the options name, which may be none."""
-    names = [name.lower().replace("_", "-") for name in read_names(options.attack or [])]
-    problems = Problems()
-    for name in names:
-        if name not in ATTACKS:
-            near = difflib.get_close_matches(name, ATTACKS, n=1)
-            problems.add(
-                f"--attack {name}: choose from {', '.join(ATTACKS)}."
-                + (f" Did you mean {near[0]}?" if near else "")
-            )
-        elif name == "lucent" and not find_spec("lucent"):
-            problems.add("--attack lucent needs the extra: pip install 'leakgauge[lucent]'.")
-    if problems.found:
-        raise problems.error()
-    return list(dict.fromkeys(names))
+    names = read_choices(options.attack or [], list(ATTACKS), "--attack")
+    if "lucent" in names and not find_spec("lucent"):
+        raise InputError("--attack lucent needs its library: pip install torch-lucent.")
+    return names
 
 
 def fit_attacks(named: list[str], options: AuditOptions, target: Target) -> list[str]:

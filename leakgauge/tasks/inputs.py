@@ -13,18 +13,17 @@ from leakgauge.data.labels import find_outputs
 from leakgauge.data.name_lists import read_names
 from leakgauge.errors import InputError, Problems, first_few
 from leakgauge.models.evaluation import (
-    DEFAULT_WEIGHTS,
     SAME_ARCHITECTURE,
     Evaluator,
     FineTunedEvaluator,
     FrozenEvaluator,
 )
-from leakgauge.models.judges import locate_judge
 from leakgauge.models.loading import Live
-from leakgauge.models.target import Access, Target
+from leakgauge.models.target import Target
 from leakgauge.risk.verdict import Doubt
 from leakgauge.tasks.attack_choice import fit_attacks, read_attacks
 from leakgauge.tasks.fetching import Setting, prepare
+from leakgauge.tasks.judge_choice import locate_judges
 from leakgauge.tasks.membership.classifier import Split, plan_references, plan_study
 from leakgauge.tasks.membership.study import Study, choose_families
 from leakgauge.tasks.prior import PriorPlan, plan_prior
@@ -55,10 +54,6 @@ class Plan(Setting):
     references: list[Training]
 
     @property
-    def access(self) -> Access:
-        return self.target.access
-
-    @property
     def evaluator(self) -> Evaluator:
         source, options = self.judges["evaluator"], self.options
         if options.evaluator == "frozen":
@@ -87,10 +82,8 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
     lists = {
         name: problems.attempt(_read_list, name, value) for name, value in lists.items() if value is not None
     }
-    judges = {
-        role: problems.attempt(locate_judge, role, name, options.judges)
-        for role, name in _judge_names(options).items()
-    }
+    roles = ["captioner", "text_judge", "zero_shot"] + ["evaluator", "blind_encoder"] * bool(options.data)
+    judges = locate_judges(options, roles, problems)
     found = find_subject(
         options,
         None if isinstance(model, Path) else model,
@@ -132,7 +125,7 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
     if problems.found or not audited or not attacks:
         raise problems.error()
     idle = {"evaluator": not covered, "blind_encoder": not study and not covered}
-    sources = {role: source for role, source in judges.items() if source and not idle.get(role)}
+    sources = {role: source for role, source in judges.items() if not idle.get(role)}
     return Plan(
         **vars(replace(setting, judges=sources)),
         target=target,
@@ -157,14 +150,6 @@ def _read_list(option: str, value: str | list[str]) -> list[str]:
     names = read_names(value)
     if not names or not all(names):
         raise InputError(f"{flag(option)} has an empty name, or none.")
-    return names
-
-
-def _judge_names(options: AuditOptions) -> dict[str, str]:
-    names = {"captioner": options.captioner, "text_judge": options.text_judge, "zero_shot": options.zero_shot}
-    if options.data:
-        names["evaluator"] = options.evaluator_weights or DEFAULT_WEIGHTS[options.evaluator]
-        names["blind_encoder"] = options.blind_encoder
     return names
 
 

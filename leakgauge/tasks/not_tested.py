@@ -5,10 +5,8 @@ from leakgauge.config import AuditOptions
 from leakgauge.data.labels import readable
 from leakgauge.errors import first_few
 from leakgauge.models.target import Target
-from leakgauge.result import (
-    Inversion,
-    Membership,
-)
+from leakgauge.result import FIGURES, Inversion, Membership
+from leakgauge.risk.membership.roc import MIN_FALSE_POSITIVES, RATES
 from leakgauge.tasks.inputs import MAX_CLASSES, MIN_HELD_OUT, Plan
 from leakgauge.tasks.membership.study import Study
 
@@ -61,8 +59,9 @@ def of_membership(options: AuditOptions, study: Study | None, section: Membershi
     if not section.blind:
         return {"membership.auc": section.reasons[0]}
     left = {}
-    for name, needed in ("tpr_at_1_fpr", 500), ("tpr_at_01_fpr", 5000):
+    for name, rate in zip(FIGURES[1:], RATES, strict=True):
         if getattr(section.blind, name) is None:
+            needed = round(MIN_FALSE_POSITIVES / rate)
             left[f"membership.{name}"] = (
                 f"It needs {needed:,} non-members, and there were {section.non_members:,}."
             )

@@ -1,5 +1,6 @@
 """Finds or trains the generator that attacks draw with, and the public images behind it."""
 
+import itertools
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,8 +8,10 @@ import huggingface_hub as hub
 
 from leakgauge.attacks import ATTACKS
 from leakgauge.config import AuditOptions
+from leakgauge.data.copies import has_copy
 from leakgauge.data.folders import read_images
 from leakgauge.data.images import ImageSet, Size
+from leakgauge.data.index import sketches_of
 from leakgauge.digests import file_digest
 from leakgauge.errors import InputError, first_few, first_line
 from leakgauge.models.checkpoints import read_checkpoint
@@ -56,6 +59,8 @@ def plan_prior(
     standing: Standing = "unknown" if options.public else "related"
     learned_from = "public" if options.public else "held-out"
     if "generator" not in needs:
+        if options.prior or options.private_prior:
+            raise InputError("retrieval draws with no prior. Add an attack that does, such as gmi.")
         if len(public) < MIN_IMAGES:
             raise InputError(f"retrieval {NO_IMAGES}.")
         return PriorPlan(
@@ -92,12 +97,15 @@ def _unlabelled(images: ImageSet) -> ImageSet:
 
 
 def _public_images(options: AuditOptions, train: ImageSet, held_out: ImageSet) -> ImageSet:
-    """Without any private image, or any that a judge learns from or is scored on."""
+    """Without a copy of any private image, or of any that a judge learns from or is scored on."""
     if not options.public:
         return _unlabelled(held_out.part(2, of=3))
-    given = read_images(Path(options.public), "--public")[0]
-    taken = {file.sha256 for each in (train, held_out.part(0, 3), held_out.part(1, 3)) for file in each.files}
-    if not (left := given.without(taken)):
+    left = read_images(root := Path(options.public), "--public")[0]
+    if options.data:
+        taken = ImageSet(train.files + held_out.part(0, 3).files + held_out.part(1, 3).files)
+        copied = has_copy(sketches_of(left, root), sketches_of(taken, Path(options.data)))
+        left = ImageSet(tuple(itertools.compress(left.files, ~copied)))
+    if not left:
         raise InputError(
             f"--public {options.public} holds only images of --data. For those, use --private-prior."
         )
@@ -141,12 +149,13 @@ def _download(name: str) -> Path:
 
 @step("train_prior", version=1)
 def train_prior(run: Run, images: ImageSet, recipe: GanRecipe) -> Payload:
-    with resumable(run, images, recipe) as (progress, save):
+    with resumable(run, "stage", images, recipe) as (progress, save):
         return as_arrays(fit_gan(images, recipe, run.device, progress, save))
 
 
 def ready_generator(run: Run, plan: PriorPlan | None) -> Gan | None:
-    if plan is None or not isinstance(plan.source, tuple):
-        return plan.source if plan else None  # type: ignore[return-value]
-    trained = train_prior(run, *plan.source)
-    return replace(gan_from(as_weights(trained.load()), plan.record.kind), digest=trained.digest)
+    source = plan.source if plan else None
+    if not isinstance(source, tuple):
+        return source
+    trained = train_prior(run, *source)
+    return replace(gan_from(as_weights(trained.load()), source[1].kind), digest=trained.digest)

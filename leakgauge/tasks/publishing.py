@@ -1,9 +1,7 @@
 """Writes an audit's files to `--out`, and to the history in the store."""
 
-import secrets
 import tempfile
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,29 +9,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from leakgauge.data.images import ImageSet, pick
-from leakgauge.private_files import UNFINISHED
 from leakgauge.reports import render_report
 from leakgauge.reports.exports import render_csv, render_junit, render_summary
 from leakgauge.result import AuditResult, ClassResult
 from leakgauge.store import history
-from leakgauge.store.base import Place, upload_folder
-from leakgauge.store.local import lock
+from leakgauge.store.base import Place
+from leakgauge.store.installing import install
 from leakgauge.tasks.inversion import Reconstructions
 
-# The result moves out first and in last: where there is one, the rest is whole.
-ENTRIES = (
-    "result.json",
-    "study.json",
-    "report.html",
-    "study.csv",
-    "audits",
-    "attacks",
-    "summary.md",
-    "junit.xml",
-    "scores.csv",
-    "reconstructions",
-    "private_images",
-)
 PRIVATE_PER_CLASS = 4
 
 
@@ -97,24 +80,3 @@ def _save(image: Image.Image, folder: Path, name: str) -> str:
     image.info.clear()  # no colour profile or other metadata travels with a picture
     image.save(folder / name)
     return name
-
-
-def install(folder: Path, out: Place) -> None:
-    """An earlier audit moves to `previous/<time>/`, but only once the new one has arrived whole."""
-    arriving = UNFINISHED + secrets.token_hex(8)
-    try:
-        upload_folder(out, arriving, folder)
-        with lock("out", out.address):
-            earlier = out.stat(ENTRIES[0]) or out.stat(ENTRIES[1])
-            time = datetime.fromtimestamp(earlier.modified, UTC) if earlier else datetime.now(UTC)
-            previous = f"previous/{time:%Y%m%dT%H%M%S.%f}Z"
-            while out.entries(previous):
-                previous += "_"
-            for name in ENTRIES:
-                out.move(name, f"{previous}/{name}")
-            for name in reversed(ENTRIES):
-                out.move(f"{arriving}/{name}", name)
-    except (OSError, KeyboardInterrupt):
-        out.delete_folder(arriving)
-        raise
-    out.delete_folder(arriving)

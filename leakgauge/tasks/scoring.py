@@ -81,7 +81,7 @@ def _standing(plan: Plan, attack: str) -> Standing:
 def _details(plan: Plan, attack: str, outcome: Outcome, decides: bool) -> dict[str, Any]:
     return {
         "steps": plan.steps(attack),
-        "access": "labels" if plan.access == "labels" else ATTACKS[attack].access,
+        "access": "labels" if plan.target.access == "labels" else ATTACKS[attack].access,
         "uses_prior": ATTACKS[attack].prior is not None,
         "queries": outcome.made.queries,
         "records": outcome.nearness and outcome.nearness.test,
@@ -93,8 +93,8 @@ def _details(plan: Plan, attack: str, outcome: Outcome, decides: bool) -> dict[s
 def _weakness(plan: Plan, attack: str) -> Doubt | None:
     if plan.doubts:
         return plan.doubts[0]
-    if plan.access != "weights":
-        reason = f"Attacks on {plan.access} alone are weak, so finding little proves little."
+    if plan.target.access != "weights":
+        reason = f"Attacks on {plan.target.access} alone are weak, so finding little proves little."
         return Doubt(reason, "Audit the weights: what they do not reveal, queries cannot.")
     if not ATTACKS[attack].strong or plan.steps(attack) < ATTACKS[attack].steps or plan.options.layer:
         reason = "The attack was not the default one at full strength, so finding little proves little."

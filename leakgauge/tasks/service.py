@@ -9,7 +9,15 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from leakgauge.addresses import is_bucket
-from leakgauge.config import DELIVERY, FILE_OR_NAME, AuditOptions, ServeOptions, flag, parse_options
+from leakgauge.config import (
+    DELIVERY,
+    FILE_OR_NAME,
+    PATH_OPTIONS,
+    AuditOptions,
+    ServeOptions,
+    flag,
+    parse_options,
+)
 from leakgauge.digests import digest_of, file_digest
 from leakgauge.errors import InputError, Problems, first_few
 from leakgauge.store import open_place
@@ -102,11 +110,14 @@ def check_places(service: Service, problems: Problems) -> None:
     problems.attempt(service.store.check_writable)
     for model in service.models.values():
         problems.attempt(open_place(model.options.out).check_writable)
-        for name, address in ("watch", model.watch and model.watch.address), ("data", model.options.data):
+        paths = {name: value for name, value in model.options if name in PATH_OPTIONS - DELIVERY}
+        for name, address in (paths | {"watch": model.watch and model.watch.address}).items():
             if address and is_bucket(address):
                 problems.attempt(open_place(address).check_writable)
-            elif address and not Path(address).is_dir():
-                problems.add(f"{flag(name)} {address} is not a folder.")
+            elif address and not (Path(address).is_dir() if name == "watch" else Path(address).exists()):
+                problems.add(
+                    f"{flag(name)} {address} is not a folder{'' if name == 'watch' else ' or a file'}."
+                )
 
 
 def configured_service() -> Service:

@@ -85,11 +85,13 @@ def as_weights(arrays: Payload) -> Weights:
 
 
 @contextmanager
-def resumable(run: Run, *job: object) -> Iterator[tuple[Weights | None, Callable[[Weights], object]]]:
+def resumable(
+    run: Run, unit: str, *job: object
+) -> Iterator[tuple[Weights | None, Callable[[Weights], object]]]:
     """A training's stored progress, and a way to store more. It is deleted once the training is done."""
     key = f"unfinished_training/{digest_of(*job)}"
     if stored := run.store.read(key):
-        console.print(f"  Resuming after epoch {int(stored[1]['epochs'])}.")
+        console.print(f"  Resuming after {unit} {int(stored[1]['epochs'])}.")
     yield as_weights(stored[1]) if stored else None, lambda state: run.store.put(key, as_arrays(state))
     run.store.delete(key)
 
@@ -99,7 +101,7 @@ def train_target(run: Run, job: Training) -> Payload:
     """The checkpoint file's bytes."""
     module = start_module(job.arch, len(job.labels), job.preprocessing, job.pretrained, job.recipe.seed)
     network, size = Network(module, job.preprocessing), job.preprocessing.size
-    with resumable(run, job) as (progress, save):
+    with resumable(run, "epoch", job) as (progress, save):
         fit(network, job.images, job.images.labels, size, job.recipe, run.device, progress, save)
     recipe = vars(job.recipe) | {"pretrained": bool(job.pretrained)}
     card = Card(

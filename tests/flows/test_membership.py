@@ -164,7 +164,7 @@ def test_all_problems_of_a_membership_audit_come_at_once(shapes, tmp_path):
     for part in (
         "not a vision-language",
         "no readable images",
-        "Did you mean aug-kl",
+        "Did you mean 'aug-kl'",
         "--arch is for",
         "--non-members",
     ):

@@ -44,7 +44,7 @@ def test_all_of_a_study_is_checked_before_any_of_it_runs(quick, tmp_path):
     grid = {"attack": ["fv", "gmii"], "trails": [1, 2], "store": ["a", "b"]}
     with pytest.raises(InputError) as error:
         leakgauge.study(write(tmp_path, **quick, grid=grid))
-    assert all(hint in str(error.value) for hint in ("Did you mean gmi?", "'trials'", "whole study"))
+    assert all(hint in str(error.value) for hint in ("Did you mean 'gmi'?", "'trials'", "whole study"))
     with pytest.raises(InputError, match=r"lost\.pt does not exist"):
         leakgauge.study(
             write(tmp_path, **quick, grid={"model": [quick["model"], "lost.pt"]}), out=tmp_path / "out"

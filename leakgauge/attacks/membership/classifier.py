@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.special import expit
 
-from leakgauge.attacks.membership.corruptions import PAPER, SWEEP, Corruption
+from leakgauge.attacks.membership.corruptions import Corruption, embedded
 from leakgauge.attacks.membership.likelihood import modified_entropy
 from leakgauge.data.images import Pictures
 from leakgauge.models.target import Target
@@ -39,8 +39,7 @@ def cheap_scores(
         scores["modified_entropy"] = -modified_entropy(
             logits.double().log_softmax(1), torch.tensor(labels)
         ).numpy()
-    seen = [(c, "icimia") for family, c in PAPER.items() if family in families]
-    for corruption, prefix in seen + [(c, "sweep/icimia") for c in SWEEP if sweep]:
+    for corruption, prefix in embedded(families, sweep):
         changed = target.examine(_Corrupted(pictures, corruption), device)[1]
         scores[f"{prefix}_features_{corruption}"] = torch.cosine_similarity(
             features.double(), changed.double()

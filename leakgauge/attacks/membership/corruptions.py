@@ -61,3 +61,9 @@ def augmented(image: Image.Image) -> list[Image.Image]:
 def described(families: Collection[str], sweep: bool) -> list[Corruption]:
     """The copies that the black-box attack has the model describe."""
     return list(dict.fromkeys([PAPER_TEXT] * ("icimia-text" in families) + list(SWEEP_TEXT) * sweep))
+
+
+def embedded(families: Collection[str], sweep: bool) -> list[tuple[Corruption, str]]:
+    """The copies whose features the white-box attack compares, each with the start of its score's name."""
+    chosen = [(corruption, "icimia") for family, corruption in PAPER.items() if family in families]
+    return chosen + [(corruption, "sweep/icimia") for corruption in SWEEP if sweep]

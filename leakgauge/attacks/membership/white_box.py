@@ -81,8 +81,7 @@ def _scores(
 
     families, inputs = set(asked.families), vlm.inputs(images, asked.instruction)
     scores: Scores = {}
-    seen = [(c, "icimia") for family, c in corruptions.PAPER.items() if family in families]
-    seen += [(c, "sweep/icimia") for c in corruptions.SWEEP if asked.sweep]
+    seen = corruptions.embedded(families, asked.sweep)
     original = vlm.embed(inputs) if seen else {}
     for corruption, prefix in seen:
         for stage, patches in vlm.embed(changed(corruption)).items():

@@ -56,6 +56,7 @@ class TextJudge:
     def score(self, texts: Sequence[str], names: Sequence[str]) -> NDArray[np.float32]:
         """(texts, names); higher fits better."""
         distinct = sorted(set(texts))  # captions repeat a lot
+        places = {text: place for place, text in enumerate(distinct)}
         if self.entailment is None:
             scores = self.embed(distinct) @ self.embed(names).T
         else:
@@ -64,4 +65,4 @@ class TextJudge:
             tokens = (_tokens(self.tokenizer, pairs[rows], self.model.device) for rows in parts)
             logits = torch.cat([self.model(**batch).logits for batch in tokens])
             scores = logits[:, self.entailment].float().cpu().numpy().reshape(len(distinct), len(names))
-        return scores[[distinct.index(text) for text in texts]]
+        return scores[[places[text] for text in texts]]

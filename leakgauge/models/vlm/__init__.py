@@ -1,1 +1,3 @@
 """Vision-language models as targets: with their weights, or behind an endpoint."""
+
+MAX_TOKENS = 32  # in a description

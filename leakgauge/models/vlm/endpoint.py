@@ -12,8 +12,8 @@ import urllib3
 from PIL import Image
 
 from leakgauge.errors import InputError, Unreachable, first_line
+from leakgauge.models.vlm import MAX_TOKENS
 
-MAX_TOKENS = 32
 MAX_SIDE = 1024
 RETRIES = urllib3.Retry(
     total=6,

@@ -12,10 +12,10 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from leakgauge.errors import InputError
 from leakgauge.models.device import fast_dtype
+from leakgauge.models.vlm import MAX_TOKENS
 from leakgauge.models.vlm.encoder import Remembering
 from leakgauge.models.vlm.weights import VLMWeights, attach_adapter
 
-MAX_TOKENS = 32
 MAX_BATCH = 20
 LOGITS_AT_ONCE = 2**28
 PROJECTORS = ("connector", "multi_modal_projector", "language_projection", "merger")

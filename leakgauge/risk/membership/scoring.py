@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.result import Control, Histogram, Matched, Measure, MembershipAttack, SweepPoint
+from leakgauge.result import FIGURES, Control, Histogram, Matched, Measure, MembershipAttack, SweepPoint
 from leakgauge.risk.detection import Floats
 from leakgauge.risk.intervals import Z
 from leakgauge.risk.membership import learning, roc
 from leakgauge.risk.membership.roc import Bools, Draws
 from leakgauge.risk.membership.testing import run_tests
 
-FIGURES = ("auc", "tpr_at_5_fpr", "tpr_at_1_fpr", "tpr_at_01_fpr")
 MIN_PAIRS = 30
 PLOTTED = 4
 BINS = 24

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from leakgauge.result import FIGURES
 from leakgauge.risk.membership.roc import supported_rates
-from leakgauge.risk.membership.scoring import FIGURES
 from leakgauge.risk.verdict import Doubt, Finding
 
 MIN_IMAGES = 20  # in each set, for any verdict but inconclusive

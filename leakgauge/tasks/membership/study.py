@@ -1,6 +1,5 @@
 """The images and attacks of a membership test, whatever the target."""
 
-import difflib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,14 +10,13 @@ from leakgauge.attacks.membership import FAMILIES, Kind
 from leakgauge.config import AuditOptions
 from leakgauge.data.folders import name_under
 from leakgauge.data.images import ImageSet
-from leakgauge.data.name_lists import read_names
-from leakgauge.errors import InputError, Problems
+from leakgauge.data.name_lists import read_choices
+from leakgauge.errors import InputError
 from leakgauge.risk.detection import Floats
 from leakgauge.risk.verdict import Doubt
 
 MIN_IMAGES = 5  # in each set, to run the attacks at all
 Notes = NDArray[np.object_]  # for each image, why it was left out, or an empty text
-KINDS = {"classifier": "a classifier", "weights": "a vision-language model", "endpoint": "an endpoint"}
 
 
 @dataclass(frozen=True)
@@ -58,31 +56,27 @@ def names_under(root: Path, images: ImageSet) -> list[str]:
 
 
 def choose_families(options: AuditOptions, kind: Kind) -> tuple[str, ...]:
-    problems, chosen = Problems(), set()
     possible = [name for name, family in FAMILIES.items() if kind in family.kinds]
-    for name in (name.lower().replace("_", "-") for name in read_names(options.membership)):
-        if name in ("all", "default", "none"):
-            chosen |= {
-                each
-                for each in possible
-                if name == "all" or (name != "none" and kind in FAMILIES[each].default)
-            }
-        elif name in possible:
-            chosen.add(name)
-        else:
-            near = difflib.get_close_matches(name, possible, n=1)
-            problems.add(
-                f"--membership {name}: for {KINDS[kind]}, choose from default, all, {', '.join(possible)}."
-                + (f" Did you mean {near[0]}?" if near else "")
-            )
+    groups = {
+        "default": [name for name in possible if kind in FAMILIES[name].default],
+        "all": possible,
+        "none": [],
+    }
+    named = read_choices(options.membership, [*groups, *possible], "--membership")
+    chosen = {family for name in named for family in groups.get(name, [name])}
     if options.reference_models and kind == "classifier" and not chosen & {"rmia", "lira"}:
         chosen |= {"rmia", "lira"}
     if not options.captions:
         chosen.discard("caption")
     if options.threshold is not None and not options.query_attack:
-        problems.add("--threshold needs --query-attack, since each attack has its own scale.")
-    if problems.found:
-        raise problems.error()
+        raise InputError("--threshold needs --query-attack, since each attack has its own scale.")
     if not chosen and (kind != "classifier" or options.query):
         raise InputError(f"--membership {options.membership} leaves no attack to run.")
-    return tuple(name for name in FAMILIES if name in chosen)
+    families = tuple(name for name in FAMILIES if name in chosen)
+    starts = tuple(start for name in families for start in FAMILIES[name].scores)
+    if options.query_attack and not options.query_attack.startswith(starts):
+        raise InputError(
+            f"--query-attack {options.query_attack}: these attacks give scores whose names start with "
+            f"{', '.join(dict.fromkeys(starts))}."
+        )
+    return families

@@ -11,12 +11,12 @@ from leakgauge.data.folders import read_images
 from leakgauge.data.images import ImageSet
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, Problems, first_few
-from leakgauge.models.judges import locate_judge
 from leakgauge.models.vlm.endpoint import Endpoint
 from leakgauge.models.vlm.weights import Subject, find_subject
 from leakgauge.result import DataRecord, ImagesRecord, TargetRecord
 from leakgauge.risk.verdict import Doubt
 from leakgauge.tasks.fetching import Setting
+from leakgauge.tasks.judge_choice import locate_judges
 from leakgauge.tasks.membership.study import MIN_IMAGES, Study, choose_families, names_under
 
 SETS = ("members", "non_members", "query")
@@ -78,13 +78,8 @@ def plan_vlm_audit(setting: Setting, options: AuditOptions, problems: Problems) 
         problems.add("Pass --members, images that the model was trained on, or --query.")
     subject = problems.attempt(_find_subject, options)
     families = problems.attempt(choose_families, options, kind)
-    judges = {
-        "blind_encoder": problems.attempt(
-            locate_judge, "blind_encoder", options.blind_encoder, options.judges
-        )
-    }
-    if options.endpoint or options.sweep or "icimia-text" in (families or ()):
-        judges["embedder"] = problems.attempt(locate_judge, "embedder", options.embedder, options.judges)
+    reads_text = bool(options.endpoint) or options.sweep or "icimia-text" in (families or ())
+    judges = locate_judges(options, ["blind_encoder"] + ["embedder"] * reads_text, problems)
     roots = {name: Path(getattr(options, name)) for name in SETS if getattr(options, name)}
     read = {name: problems.attempt(read_images, root, flag(name)) for name, root in roots.items()}
     found = {name: each for name, each in read.items() if each}
@@ -128,8 +123,7 @@ def plan_vlm_audit(setting: Setting, options: AuditOptions, problems: Problems) 
     study = Study(
         kind, families, kept["members"], kept["non_members"], kept["query"], names, captions, doubts
     )
-    sources = {role: source for role, source in judges.items() if source}
-    return VLMPlan(**vars(replace(setting, judges=sources)), subject=subject, study=study, data=record)
+    return VLMPlan(**vars(replace(setting, judges=judges)), subject=subject, study=study, data=record)
 
 
 def _find_subject(options: AuditOptions) -> Subject | Endpoint:

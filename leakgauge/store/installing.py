@@ -1,0 +1,63 @@
+"""Puts an audit or a study in `--out`, which may also hold the user's own files."""
+
+import re
+import secrets
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from leakgauge.private_files import UNFINISHED
+from leakgauge.result import AuditResult
+from leakgauge.store.base import Place, upload_folder
+from leakgauge.store.local import lock
+from leakgauge.study_result import StudyResult
+
+RECORDS = ("result.json", "study.json")
+SHARED_FOLDERS = ("attacks", "audits")  # common names, so only our own entries in them are touched
+OUR_FOLDER = re.compile(r"reconstructions|(attacks|audits)/[a-z0-9-]+")
+
+
+def install(folder: Path, out: Place) -> None:
+    """What is in the way moves to `previous/<time>/`, but only once the new files have arrived whole."""
+    arriving = UNFINISHED + secrets.token_hex(8)
+    new = [
+        path.relative_to(folder).as_posix()
+        for top in folder.iterdir()
+        for path in (top.iterdir() if top.name in SHARED_FOLDERS else [top])
+    ]
+    try:
+        upload_folder(out, arriving, folder)
+        with lock("out", out.address):
+            earlier = out.stat(RECORDS[0]) or out.stat(RECORDS[1])
+            time = datetime.fromtimestamp(earlier.modified, UTC) if earlier else datetime.now(UTC)
+            previous = f"previous/{time:%Y%m%dT%H%M%S.%f}Z"
+            while out.entries(previous):
+                previous += "_"
+            # The record moves out first and in last: where there is one, the rest is whole.
+            for name in sorted({*_earlier_entries(out), *new}, key=lambda name: name not in RECORDS):
+                out.move(name, f"{previous}/{name}")
+            for name in sorted(new, key=lambda name: name in RECORDS):
+                out.move(f"{arriving}/{name}", name)
+    except (OSError, KeyboardInterrupt):
+        out.delete_folder(arriving)
+        raise
+    out.delete_folder(arriving)
+
+
+def _earlier_entries(out: Place) -> list[str]:
+    """Those that the record in `out` wrote."""
+    names, folders = [], []
+    with suppress(ValidationError):
+        result = AuditResult.model_validate_json(out.read(RECORDS[0]) or b"")
+        names += [RECORDS[0], "report.html", "summary.md", "junit.xml"]
+        names += ["scores.csv"] * bool(result.membership)
+        if inversion := result.inversion:
+            names += ["private_images"] * any(entry.private_images for entry in inversion.classes)
+            folders += [attack.folder for attack in inversion.attacks]
+    with suppress(ValidationError):
+        study = StudyResult.model_validate_json(out.read(RECORDS[1]) or b"")
+        names += [RECORDS[1], "report.html", "study.csv"]
+        folders += [cell.folder for cell in study.cells]
+    return names + list(filter(OUR_FOLDER.fullmatch, folders))
