@@ -20,15 +20,15 @@ from torch import nn
 
 from leakgauge.config import AuditOptions
 from leakgauge.data.folders import Dataset, read_dataset
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.device import seeded
 from leakgauge.models.evaluation import DEFAULT_WEIGHTS, Backbone, FrozenEvaluator
+from leakgauge.models.network import Network, Preprocessing
 from leakgauge.models.small import convnet
 from leakgauge.models.source import locate
-from leakgauge.models.target import Network, Preprocessing
 from leakgauge.models.training import Recipe, fit
 from leakgauge.risk.evidence import Evidence, Reading, Stealing, detect
 from leakgauge.store import open_store

@@ -24,7 +24,7 @@ from leakgauge.data.labels import find_outputs, label_columns
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.device import mixed_precision
 from leakgauge.models.evaluation import DEFAULT_WEIGHTS, Backbone, FrozenEvaluator
-from leakgauge.models.judges.zero_shot import ZeroShot, unit_rows
+from leakgauge.models.judges.zero_shot import ZeroShot
 from leakgauge.models.loading import Stated, load_target
 from leakgauge.models.source import locate
 from leakgauge.models.target import Target
@@ -78,7 +78,7 @@ class Judges:
     def unseen_logits(self, pictures: Pictures) -> np.ndarray:
         model = self.unseen
         with mixed_precision(CPU):
-            return unit_rows([model.predict(pictures, CPU)])
+            return torch.nn.functional.normalize(model.predict(pictures, CPU)).numpy()
 
     def of(self, case: Case) -> dict[str, Judge]:
         labels, columns = label_columns(case.data.classes if case.data else case.target.labels)

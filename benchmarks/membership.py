@@ -28,7 +28,7 @@ from leakgauge.models.evaluation import DEFAULT_WEIGHTS, Backbone
 from leakgauge.models.source import locate
 from leakgauge.models.vlm import encoder
 from leakgauge.models.vlm.local import VLM
-from leakgauge.models.vlm.weights import VLMWeights, find_subject
+from leakgauge.models.vlm.weights import VLMWeights, find_vlm
 from leakgauge.reports.tables import SLICES, by_slice
 from leakgauge.result import AuditResult
 from leakgauge.risk.membership.roc import auc
@@ -66,7 +66,7 @@ class Bench:
 
     def endpoint(self) -> None:
         """The 6-epoch model, merged and behind `transformers serve`."""
-        vlm = VLM(find_subject(str(self.split / "epoch-6"), None, False).weights, CPU, frozen_encoder=False)
+        vlm = VLM(find_vlm(str(self.split / "epoch-6"), None, False).weights, CPU, frozen_encoder=False)
         shutil.rmtree(folder := self.out / "merged", ignore_errors=True)
         vlm.adapted.merge_and_unload().save_pretrained(folder)
         vlm.processor.save_pretrained(folder)

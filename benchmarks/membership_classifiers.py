@@ -11,12 +11,12 @@ from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
 from leakgauge.risk.membership.roc import Draws
 from leakgauge.store import open_store
+from leakgauge.tasks.accuracy import accuracy
 from leakgauge.tasks.inputs import plan_audit
 from leakgauge.tasks.membership.classifier import classifier_scores
+from leakgauge.tasks.membership.cohort import Scored
 from leakgauge.tasks.membership.scoring import conclude
-from leakgauge.tasks.membership.study import Scored
 from leakgauge.tasks.step import Run
-from leakgauge.tasks.training import accuracy
 
 TWINS = {"overfitted": (30, 2), "stopped early": (5, None)}  # epochs, and reference models
 
@@ -35,9 +35,9 @@ def report(name: str, plan) -> None:
     run = Run(open_store(plan.options.store), plan.device)
 
     def steps():
-        scores = classifier_scores(run, plan.study, plan.target, plan.references, False)
+        scores = classifier_scores(run, plan.cohort, plan.target, plan.references, False)
         accuracies = [accuracy(run, plan.target, images) for images in (plan.train, plan.held_out)]
-        return conclude(run, plan, plan.study, Scored(scores, {}, {})), accuracies
+        return conclude(run, plan, plan.cohort, Scored(scores, {}, {})), accuracies
 
     (section, (heading, *rows)), accuracies = run_flow("benchmark", name, run, steps)
     print(f"\n{name}: accuracies {np.round(accuracies, 2)}, {section.verdict}, {section.left_out}")

@@ -20,7 +20,7 @@ from leakgauge.data.images import open_image
 from leakgauge.models.source import locate
 from leakgauge.models.vlm import MAX_TOKENS
 from leakgauge.models.vlm.local import VLM
-from leakgauge.models.vlm.weights import Subject, VLMWeights
+from leakgauge.models.vlm.weights import VLMTarget, VLMWeights
 
 CPU = torch.device("cpu")
 FAMILIES = (*corruptions.PAPER, "icimia-text", "likelihood", "aug-kl")
@@ -64,7 +64,7 @@ def plain(vlm: VLM, image) -> dict[str, object]:
 def main(data: Path, count: int, looped: int) -> None:
     images = [open_image(file) for file in sorted((data / "flickr/images").iterdir())[:count]]
     weights = VLMWeights(locate(MODEL))
-    attacker, vlm = Attacker(Subject(weights), CPU), VLM(weights, CPU, frozen_encoder=False)
+    attacker, vlm = Attacker(VLMTarget(weights), CPU), VLM(weights, CPU, frozen_encoder=False)
     started = time.perf_counter()
     ours = attacker.score(images, None, Asked(PROMPT, FAMILIES))[0]
     together = (time.perf_counter() - started) / count

@@ -11,8 +11,9 @@ from playwright.sync_api import sync_playwright
 
 from leakgauge.data.folders import read_dataset
 from leakgauge.data.shapes import draw_dataset
+from leakgauge.models.network import Network, Preprocessing
 from leakgauge.models.small import convnet
-from leakgauge.models.target import Network, Preprocessing, make_target
+from leakgauge.models.target import make_target
 from leakgauge.models.training import Recipe, fit
 
 import servers

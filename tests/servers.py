@@ -38,7 +38,10 @@ def answers(url):
 
 
 def flags(options):
-    words = [[value] if name == "model" else [flag(name), value] for name, value in options.items()]
+    words = [
+        [value] if name == "model" else [flag(name)] if value is True else [flag(name), value]
+        for name, value in options.items()
+    ]
     return [str(word) for pair in words for word in pair]
 
 
@@ -89,7 +92,8 @@ class MinIO:
         self.environment |= {"AWS_ENDPOINT_URL": f"http://{self.address}", "AWS_REGION": "us-east-1"}
         self.client = minio.Minio(self.address, *self.keys, secure=False)
         self.start()
-        self.client.make_bucket("tests")
+        if not self.client.bucket_exists("tests"):
+            self.client.make_bucket("tests")
 
     def start(self):
         env = dict(zip(("MINIO_ROOT_USER", "MINIO_ROOT_PASSWORD"), self.keys, strict=True))
@@ -137,9 +141,9 @@ class Api:
         found = self._ask("GET", f"/deployments/name/{deployment}")
         return self.post(f"/deployments/{found['id']}/create_flow_run", parameters=parameters)
 
-    def ended(self, run):
+    def ended(self, run, seconds=180):
         def final():
             now = self._ask("GET", f"/flow_runs/{run['id']}")
             return now["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and now
 
-        return until(final)
+        return until(final, seconds)

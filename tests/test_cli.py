@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from leakgauge.cli import app
@@ -19,9 +20,20 @@ def leakgauge(*arguments):
     return done, set(re.findall(r"^import time:.*\| +(\w+)$", done.stderr, re.MULTILINE))
 
 
-def test_help_imports_neither_torch_nor_prefect():
-    done, imported = leakgauge("audit", "--help")
-    assert "--per-class" in done.stdout and "typer" in imported and not imported & {"torch", "prefect"}
+@pytest.mark.parametrize(
+    ("arguments", "code", "answer"),
+    [
+        ("--help", 0, "history"),
+        ("audit --help", 0, "--per-class"),
+        ("audit best.pt --per-clas 3", 2, "--per-class"),
+        ("serve --wach folder", 2, "--watch"),
+        ("adit", 2, "audit"),
+    ],
+)
+def test_help_and_mistyped_flags_import_neither_torch_nor_prefect(arguments, code, answer):
+    done, imported = leakgauge(*arguments.split())
+    assert done.returncode == code and answer in done.stdout + re.sub("import time.*", "", done.stderr)
+    assert "typer" in imported and not imported & {"torch", "prefect"}
 
 
 def test_an_unchanged_audit_loads_no_judge_and_prints_a_summary(audited, options, tmp_path):

@@ -1,5 +1,7 @@
 """Attacks by name. A new one is a file with an `invert` function, and a line in this table."""
 
+import re
+import secrets
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -9,6 +11,7 @@ from torch import Tensor
 from leakgauge.attacks import fv, fv_gan, gmi, labels_only, lucent, pixels, retrieval, scores_only
 from leakgauge.attacks.oracle import Oracle
 from leakgauge.attacks.request import Request
+from leakgauge.errors import InputError
 from leakgauge.models.device import seeded
 from leakgauge.models.target import ACCESS, Access, Target
 
@@ -21,6 +24,7 @@ class Attack(NamedTuple):
     prior: Literal["generator", "images"] | None = None
     strong: bool = False  # whether finding little with it can mean low risk
     takes_layer: bool = False
+    version: str = "1"  # raise it when the images change
 
 
 ATTACKS = {
@@ -36,8 +40,19 @@ ATTACKS = {
     "retrieval": Attack(retrieval.invert, 1, "scores", "images"),
     "pixels": Attack(pixels.invert, 64),
 }
+_BUILT_IN = frozenset(ATTACKS)
 DEFAULT_ATTACKS: dict[Access, str] = {"weights": "fv", "scores": "scores-only", "labels": "labels-only"}
 CONTROL = "retrieval"  # it ranks by labels where there are no scores, so it runs with any access
+
+
+def register(name: str, attack: Attack) -> None:
+    """Lets `attack=name` run an attack of your own in this process.
+
+    Nothing shows whether its code has changed, so it never gets the images of an earlier registration.
+    """
+    if name in _BUILT_IN or not re.fullmatch(r"[a-z0-9-]+", name):
+        raise InputError(f"An attack needs a new name of small letters, digits and hyphens, not {name!r}.")
+    ATTACKS[name] = attack._replace(version=secrets.token_hex())
 
 
 def runs_with(name: str, access: Access) -> bool:
@@ -52,4 +67,7 @@ def run_attack(name: str, target: Target, request: Request) -> tuple[Tensor, int
     oracle = None if attack.access == "weights" else Oracle(target, attack.access, request.device)
     with seeded(request.seed, request.device):
         images = attack.invert(oracle or target, request)
-    return images.cpu(), oracle.queries if oracle else None
+    shape = (len(request.outputs), 3, *target.preprocessing.size)
+    if images.shape != shape or not ((images > -1e-3) & (images < 1 + 1e-3)).all():
+        raise ValueError(f"The attack {name} must give a tensor of shape {shape}, with values from 0 to 1.")
+    return images.detach().cpu(), oracle.queries if oracle else None

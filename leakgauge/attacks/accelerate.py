@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge.models.device import fast_dtype
-from leakgauge.models.target import Network, Target, probe_images
+from leakgauge.models.network import Network, probe_images
+from leakgauge.models.target import Target
 
 CPU_ACTIVATION_BYTES = 192 * 2**20  # larger batches are no faster
 

@@ -11,7 +11,8 @@ from leakgauge.attacks.loop import Search, reconstruct
 from leakgauge.attacks.objectives import MILD_VIEWS, Objective
 from leakgauge.attacks.request import Request
 from leakgauge.data.views import warp
-from leakgauge.models.target import Network, Target
+from leakgauge.models.network import Network
+from leakgauge.models.target import Target
 
 TRIES = 100
 RATE, MOMENTUM, IDENTITY = 0.02, 0.9, 100

@@ -11,8 +11,8 @@ from leakgauge.attacks.objectives import margins, turns
 from leakgauge.attacks.priors import Pull, unit
 from leakgauge.attacks.request import Request
 from leakgauge.data.images import Size
+from leakgauge.models.batching import Halving, images_in_a_pass
 from leakgauge.models.device import fast_dtype
-from leakgauge.models.target import images_in_a_pass
 
 
 class Latent:
@@ -40,6 +40,7 @@ class Latent:
         self.realism, self.relative, self.bound = realism, relative, bound
         self.drawn_size = self._draw(torch.zeros(1, self.latents, device=self.device)).shape[2:]
         self.bytes_for_an_image = 400 * self.drawn_size.numel()  # about what the backward pass keeps
+        self.halving = Halving(images_in_a_pass((self.drawn_size[0], self.drawn_size[1]), self.device))
         # Resizing by matrices has a gradient that repeats on CUDA, which interpolation's does not.
         self.rows, self.columns = (
             F.interpolate(torch.eye(own)[None, None], (wanted, own), mode="bilinear", antialias=True)[
@@ -59,8 +60,10 @@ class Latent:
             parameters /= parameters.square().mean(-1, keepdim=True).sqrt().clamp_min(1)
 
     def render(self, parameters: Tensor) -> Tensor:
-        parts = parameters.split(images_in_a_pass((self.drawn_size[0], self.drawn_size[1])))
-        return torch.cat([self._resized(self._draw(part)) for part in parts]).clamp(0, 1)
+        parts = self.halving(
+            lambda count: [self._resized(self._draw(part)) for part in parameters.split(count)]
+        )
+        return torch.cat(parts).clamp(0, 1)
 
     def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
         with torch.enable_grad():
@@ -81,12 +84,15 @@ class Latent:
 
         One image of each output shares them, so no two images of an output start from the same draw.
         """
-        own = turns(outputs)
+        own, halving = turns(outputs), Halving(images_in_a_pass(self.size, self.device))
+
+        def answers(pool: Tensor) -> Tensor:
+            return torch.cat(halving(lambda count: [ask(self.render(part)) for part in pool.split(count)]))
+
         starts = torch.empty(len(outputs), self.latents, device=self.device)
         for turn in range(int(own.max()) + 1):
             pool = self.start(tries)
-            parts = pool.split(images_in_a_pass(self.size))
-            scores = margins(torch.cat([ask(self.render(part)) for part in parts]))
+            scores = margins(answers(pool))
             starts[own == turn] = pool[scores[:, outputs[own == turn]].argmax(0)]
         return starts
 

@@ -12,7 +12,9 @@ from leakgauge.attacks.objectives import Objective
 from leakgauge.attacks.priors import Prior
 from leakgauge.attacks.replay import Replayed
 from leakgauge.attacks.request import Request
-from leakgauge.models.target import Network, Target
+from leakgauge.models.batching import in_batches
+from leakgauge.models.network import Network
+from leakgauge.models.target import Target
 from leakgauge.progress import track
 
 
@@ -34,23 +36,20 @@ def reconstruct(
     target: Target, request: Request, prior: Prior, objective: Objective, search: Search
 ) -> Tensor:
     """One image for each output, on the CPU. Only a batch that fits is worked on at a time."""
-    network, outputs = (
-        accelerate(target, request.device),
-        torch.tensor(request.outputs, device=request.device),
-    )
-    drawn = prior.bytes_for_an_image if isinstance(prior, Latent) else 0
-    parts = math.ceil(len(outputs) / images_at_once(network, target, request.device, drawn))
+    device, count = request.device, len(request.outputs)
+    network, outputs = accelerate(target, device), torch.tensor(request.outputs, device=device)
+    parts = math.ceil(count / images_at_once(network, target, device, prior.bytes_for_an_image))
     if isinstance(prior, Latent) and search.tries > 1:
         starts = prior.best_starts(network, outputs, search.tries)
     else:
-        starts = prior.start(len(outputs)).to(request.device)
-    batches = list(zip(starts.tensor_split(parts), outputs.tensor_split(parts), strict=True))
-    return torch.cat(
-        [
-            _ascend(network, *batch, prior, objective, search, request.steps).cpu()
-            for batch in track(batches, "Inverting")
-        ]
-    )
+        starts = prior.start(count).to(device)
+
+    def ascend(rows: slice) -> Tensor:
+        return _ascend(
+            network, starts[rows].clone(), outputs[rows], prior, objective, search, request.steps
+        ).cpu()
+
+    return torch.cat(in_batches(count, math.ceil(count / parts), "Inverting", ascend))
 
 
 def _ascend(

@@ -8,10 +8,15 @@ from torch import Tensor, nn
 
 from leakgauge.attacks.accelerate import images_at_once
 from leakgauge.attacks.request import Request
-from leakgauge.models.target import Network, Target
-from leakgauge.progress import track
+from leakgauge.models.batching import in_batches
+from leakgauge.models.network import Network
+from leakgauge.models.target import Target
 
 ROOM = 8  # times our own batch: lucent gains from large ones
+
+
+class _TargetFault(Exception):
+    """Carries a RuntimeError past lucent."""
 
 
 class _Hookable(nn.Module):
@@ -26,16 +31,20 @@ class _Hookable(nn.Module):
         try:
             return self.logits(self.run(images))
         except RuntimeError as error:
-            raise ArithmeticError(f"The target failed under lucent: {error}") from error
+            raise _TargetFault(error) from None
 
 
 def invert(target: Target, request: Request) -> Tensor:
     network = copy.deepcopy(target.network).to(request.device)
-    parts = torch.tensor(request.outputs).split(ROOM * images_at_once(network, target, request.device))
+    outputs, size = torch.tensor(request.outputs), ROOM * images_at_once(network, target, request.device)
     state = np.random.get_state()
     np.random.seed(request.seed)  # its transforms draw from NumPy's global generator
     try:
-        return torch.cat([_render(network, target, part, request) for part in track(parts, "Inverting")])
+        return torch.cat(
+            in_batches(
+                len(outputs), size, "Inverting", lambda rows: _render(network, target, outputs[rows], request)
+            )
+        )
     finally:
         np.random.set_state(state)
 
@@ -47,16 +56,19 @@ def _render(network: Network, target: Target, outputs: Tensor, request: Request)
     hookable = _Hookable(network.to(transform.device))  # lucent takes the first GPU wherever there is one
     height, width = size = target.preprocessing.size
     wanted = outputs.to(transform.device)[:, None]
-    (images,) = render.render_vis(
-        hookable,
-        objectives.Objective(lambda layer: -layer("logits").gather(1, wanted).sum()),
-        lambda: param.image(width + width % 2, height, batch=len(outputs)),  # an odd width would fail
-        thresholds=(request.steps,),
-        preprocess=False,
-        fixed_image_size=size,
-        progress=False,
-        show_image=False,
-    )
+    try:
+        (images,) = render.render_vis(
+            hookable,
+            objectives.Objective(lambda layer: -layer("logits").gather(1, wanted).sum()),
+            lambda: param.image(width + width % 2, height, batch=len(outputs)),  # an odd width would fail
+            thresholds=(request.steps,),
+            preprocess=False,
+            fixed_image_size=size,
+            progress=False,
+            show_image=False,
+        )
+    except _TargetFault as fault:
+        raise fault.args[0] from None
     if hookable.calls < request.steps:  # it swallows Ctrl-C, and returns what it has
         raise KeyboardInterrupt
     return torch.tensor(images).permute(0, 3, 1, 2)[..., :width]

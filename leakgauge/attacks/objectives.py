@@ -8,7 +8,7 @@ from torch import Tensor
 
 from leakgauge.attacks.gates import SoftGates
 from leakgauge.data.views import Views, unwarp, warp
-from leakgauge.models.target import Network
+from leakgauge.models.network import Network
 
 # They keep a search over latents from fitting the target's quirks.
 MILD_VIEWS = Views(degrees=5, span=(0.8, 1.1), shift=0.09)

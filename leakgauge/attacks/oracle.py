@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from leakgauge.attacks.accelerate import accelerate
-from leakgauge.models.target import Access, Target, images_in_a_pass, revealed
+from leakgauge.models.batching import Halving, images_in_a_pass
+from leakgauge.models.target import Access, Target, revealed
 
 
 class Oracle:
@@ -14,12 +15,12 @@ class Oracle:
         network = accelerate(target, device)
         access = "labels" if target.access == "labels" else access
         self.size, self.queries = target.preprocessing.size, 0
+        halving = Halving(images_in_a_pass(self.size, device))
 
         @torch.no_grad()
         def ask(images: Tensor) -> Tensor:
             """(n, outputs) log-probabilities. With labels only, all of the probability is on one output."""
             self.queries += len(images)
-            parts = images.split(images_in_a_pass(self.size))
-            return torch.cat([revealed(network(part), access) for part in parts])
+            return revealed(halving(lambda count: torch.cat(list(map(network, images.split(count))))), access)
 
         self.ask = ask

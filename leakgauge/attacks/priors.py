@@ -9,13 +9,15 @@ from torch.nn import functional as F
 
 from leakgauge.data.colours import COLOURS
 from leakgauge.data.images import Size
-from leakgauge.models.target import Preprocessing
+from leakgauge.models.network import Preprocessing
 
 Pull = Callable[[Tensor], Tensor]  # from images to the objective's gradient for them
 LONGEST_WAVE = 48  # pixels; boosting longer waves further would starve a large image of detail
 
 
 class Prior(Protocol):
+    bytes_for_an_image: int  # that its own backward pass keeps
+
     def start(self, count: int) -> Tensor:
         """Random parameters for that many images."""
 
@@ -41,6 +43,8 @@ def unit(tensor: Tensor) -> Tensor:
 
 
 class Pixels:
+    bytes_for_an_image = 0
+
     def __init__(self, size: Size) -> None:
         self.size = size
 
@@ -64,6 +68,8 @@ class Fourier:
     unit size, so it does not depend on the scale of the target's logits. `contrast` bounds the
     parameters' root mean square.
     """
+
+    bytes_for_an_image = 0
 
     def __init__(
         self,

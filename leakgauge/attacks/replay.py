@@ -38,7 +38,9 @@ class Replayed:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             graph.capture_begin()
-            self.step()
-            graph.capture_end()
+            try:
+                self.step()
+            finally:  # after running out of memory, a smaller batch must be able to run
+                graph.capture_end()
         torch.cuda.current_stream().wait_stream(stream)
         self.graph = graph

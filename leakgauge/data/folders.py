@@ -11,7 +11,8 @@ import numpy as np
 
 from leakgauge.data import manifests
 from leakgauge.data.copies import has_copy
-from leakgauge.data.images import ImageFile, ImageSet, Size
+from leakgauge.data.image_sets import ImageFile, ImageSet
+from leakgauge.data.images import Size
 from leakgauge.data.index import facts_of
 from leakgauge.data.labels import readable
 from leakgauge.data.walking import folders_in, image_files
@@ -44,8 +45,10 @@ class Dataset:
         """A model may have been given the classes of both splits, of training, or those with images."""
         filled = {self.classes[label] for label in set(self.train.labels)}
         tested = {self.classes[label] for label in set(self.held_out.labels)}
-        lists = set(self.classes) - set(self.held_out_only), filled, filled | tested
-        return [self, *map(self._with_classes, lists)]
+        return [self, self.with_training_classes(), *map(self._with_classes, (filled, filled | tested))]
+
+    def with_training_classes(self) -> "Dataset":
+        return self._with_classes(set(self.classes) - set(self.held_out_only))
 
     def _with_classes(self, kept: set[str]) -> "Dataset":
         if len(kept) == len(self.classes):

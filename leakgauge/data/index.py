@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from leakgauge.addresses import cache_folder
 from leakgauge.data.copies import SKETCH_LENGTH, Sketches, sketch
-from leakgauge.data.images import ImageSet, open_stored, shown_size, to_rgb
+from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import open_stored, shown_size, to_rgb
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError
 from leakgauge.limits import MAX_IMAGE_BYTES, check_limit

@@ -4,7 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from leakgauge.data.images import ImageSet, pick, to_tensor
+from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import pick, to_tensor
 from leakgauge.errors import InputError
 from leakgauge.progress import batches
 

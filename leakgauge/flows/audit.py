@@ -16,6 +16,7 @@ from leakgauge.result import AuditResult
 from leakgauge.store import ArtifactLost, open_place, open_store
 from leakgauge.store.checkpoints import is_kept, keep
 from leakgauge.tasks import record
+from leakgauge.tasks.accuracy import accuracy
 from leakgauge.tasks.announcing import announce
 from leakgauge.tasks.cluster import dask_cluster
 from leakgauge.tasks.estimate import describe
@@ -26,16 +27,16 @@ from leakgauge.tasks.inputs import Plan, plan_audit
 from leakgauge.tasks.inversion import BATCH, reconstruct
 from leakgauge.tasks.judging import judge
 from leakgauge.tasks.membership.classifier import classifier_scores
+from leakgauge.tasks.membership.cohort import Scored
 from leakgauge.tasks.membership.scoring import conclude
-from leakgauge.tasks.membership.study import Scored
 from leakgauge.tasks.membership.vlm import vlm_scores
 from leakgauge.tasks.membership.vlm_inputs import VLMPlan, plan_vlm_audit, wants_vlm
+from leakgauge.tasks.nearness import measure_nearness
 from leakgauge.tasks.prior import ready_generator
 from leakgauge.tasks.publishing import Attachments, publish
-from leakgauge.tasks.records import measure_nearness
 from leakgauge.tasks.scoring import Outcome, score
 from leakgauge.tasks.step import Run
-from leakgauge.tasks.training import accuracy, trained_target
+from leakgauge.tasks.training import trained_target
 from leakgauge.tasks.tuning import ready_judges
 
 
@@ -102,14 +103,14 @@ def audit_classifier(run: Run, plan: Plan) -> tuple[AuditResult, Attachments]:
     }
     inversion = score(run, plan, real.ceiling, outcomes)
     membership, table = None, None
-    if plan.study:
-        scores = classifier_scores(run, plan.study, target, plan.references, options.sweep)
-        membership, table = conclude(run, plan, plan.study, Scored(scores, {}, {}))
+    if plan.cohort:
+        scores = classifier_scores(run, plan.cohort, target, plan.references, options.sweep)
+        membership, table = conclude(run, plan, plan.cohort, Scored(scores, {}, {}))
     result = record.classifier_result(run, plan, target, accuracies, real, inversion, membership)
     shown = plan.train if options.show_private_images and not options.redact else None
     return result, Attachments(table, made, shown)
 
 
 def _audit_vlm(run: Run, plan: VLMPlan) -> tuple[AuditResult, Attachments]:
-    membership, table = conclude(run, plan, plan.study, Scored(*vlm_scores(run, plan)))
+    membership, table = conclude(run, plan, plan.cohort, Scored(*vlm_scores(run, plan)))
     return record.vlm_result(run, plan, membership), Attachments(table)

@@ -5,16 +5,16 @@ from typing import Any
 
 from leakgauge.addresses import is_bucket
 from leakgauge.config import TrainOptions, parse_options
-from leakgauge.data.coarse import merged, read_coarse
 from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
-from leakgauge.models.architectures import find_architecture
 from leakgauge.models.device import choose_device
 from leakgauge.progress import console
 from leakgauge.store import open_store, split_address
+from leakgauge.tasks.accuracy import accuracy
 from leakgauge.tasks.fetching import with_local_copies
+from leakgauge.tasks.materials import read_materials
 from leakgauge.tasks.step import Run
-from leakgauge.tasks.training import accuracy, plan_training, read_data, trained_target
+from leakgauge.tasks.training import plan_training, trained_target
 
 
 def run_training(given: dict[str, Any]) -> Path | str:
@@ -28,14 +28,7 @@ def run_training(given: dict[str, Any]) -> Path | str:
     problems.attempt(place.check_writable)
     options = with_local_copies(options, problems)
     device = problems.attempt(choose_device, options.device)
-    arch = (
-        problems.attempt(find_architecture, options.arch, True, options.arch_args) if options.arch else None
-    )
-    data = problems.attempt(read_data, options)
-    data = data and data.readings()[1]
-    if data and options.coarse:
-        mapping = problems.attempt(read_coarse, options.coarse)
-        data = problems.attempt(merged, data, mapping) if mapping is not None else None
+    arch, data, *_ = read_materials(options, True, problems)
     planned = problems.attempt(plan_training, options, arch, data) if arch and data else None
     if problems.found or not (planned and device and data):
         raise problems.error()

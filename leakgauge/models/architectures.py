@@ -15,9 +15,9 @@ from leakgauge.digests import digest_of, file_digest
 from leakgauge.errors import InputError, did_you_mean, first_line
 from leakgauge.limits import MAX_OUTPUTS, check_limit
 from leakgauge.models.checkpoints import Checkpoint
+from leakgauge.models.network import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from leakgauge.models.own_code import import_builder
 from leakgauge.models.state_dicts import Weights, without_prefixes
-from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 
 CLASS_COUNTS = ("num_classes", "n_classes", "nb_classes", "num_class", "num_labels", "num_outputs")
 TORCHVISION = torchvision.models.list_models(torchvision.models)

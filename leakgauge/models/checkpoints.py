@@ -16,8 +16,8 @@ from leakgauge.digests import content_of
 from leakgauge.errors import InputError, first_line
 from leakgauge.limits import MAX_CHECKPOINT_BYTES, MAX_SIDE, check_limit
 from leakgauge.models.files import is_safetensors, shards_of
+from leakgauge.models.network import Preprocessing
 from leakgauge.models.state_dicts import WRAPPERS, Version, Weights, find_versions
-from leakgauge.models.target import Preprocessing
 from leakgauge.models.unpickling import EXPORT, TRUST, CodeInFile, code_kind, unpickle
 
 

@@ -15,12 +15,12 @@ from scipy.special import softmax
 
 from leakgauge.data.images import Pictures, pick, to_tensor
 from leakgauge.models.architectures import find_architecture
+from leakgauge.models.batching import batch_on, embed_in_batches, in_batches
 from leakgauge.models.device import fast_dtype, mixed_precision, seeded
+from leakgauge.models.network import Network, Preprocessing
 from leakgauge.models.pretrained import start_module
 from leakgauge.models.source import Source
-from leakgauge.models.target import Network, Preprocessing
 from leakgauge.models.training import Recipe, fit
-from leakgauge.progress import batches
 
 State = dict[str, NDArray[Any]]
 Scores = NDArray[np.float32]
@@ -55,11 +55,11 @@ class Backbone:
 
     @torch.no_grad()
     def features(self, pictures: Pictures) -> Scores:
-        parts = []
-        for rows in batches(len(pictures), 32, "Computing features"):
+        def read(rows: slice) -> torch.Tensor:
             images = (to_tensor(pick(pictures, rows), self.size) - self.mean) / self.std
-            parts.append(self.model(images.to(self.model.device, self.model.dtype)).pooler_output.flatten(1))
-        return torch.nn.functional.normalize(torch.cat(parts).float()).cpu().numpy()
+            return self.model(images.to(self.model.device, self.model.dtype)).pooler_output.flatten(1)
+
+        return embed_in_batches(len(pictures), batch_on(self.model.device, 16), "Computing features", read)
 
 
 @dataclass(frozen=True)
@@ -117,9 +117,14 @@ class FineTunedEvaluator:
     def logits(self, state: State, pictures: Pictures, device: torch.device) -> Scores:
         network, size = self._restore(state).to(device).eval(), self._preprocessing.size
         network.use_layout(torch.channels_last)
+
+        def read(rows: slice) -> torch.Tensor:
+            return network(to_tensor(pick(pictures, rows), size).to(device))
+
         with mixed_precision(device):
-            parts = batches(len(pictures), self.BATCH, "Running the evaluation model")
-            logits = [network(to_tensor(pick(pictures, rows), size).to(device)) for rows in parts]
+            logits = in_batches(
+                len(pictures), batch_on(device, self.BATCH), "Running the evaluation model", read
+            )
         return torch.cat(logits).cpu().numpy()
 
     @property

@@ -21,10 +21,11 @@ from leakgauge.models.architectures import TORCHVISION, Architecture, find_archi
 from leakgauge.models.black_box import BlackBox, Function, Onnx
 from leakgauge.models.checkpoints import read_checkpoint, weights_digest
 from leakgauge.models.files import CHECKPOINT_SUFFIXES, shards_of
+from leakgauge.models.network import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from leakgauge.models.soundness import own_scaling
 from leakgauge.models.source import HUB_NAME, Source, locate
 from leakgauge.models.state_dicts import Version, check_finite, load_strictly
-from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Target, make_target
+from leakgauge.models.target import Target, make_target
 from leakgauge.models.trusted import run_model_file
 from leakgauge.models.unpickling import CodeInFile, code_kind
 

@@ -11,9 +11,9 @@ from leakgauge.errors import InputError, first_line
 from leakgauge.models.architectures import Architecture
 from leakgauge.models.checkpoints import read_checkpoint
 from leakgauge.models.device import seeded
+from leakgauge.models.network import Preprocessing
 from leakgauge.models.source import Source, locate
 from leakgauge.models.state_dicts import Weights, load_strictly
-from leakgauge.models.target import Preprocessing
 
 # Both libraries name these networks' weights alike, and timm's on the hub are the better trained.
 SHARED_WITH_TIMM = ("resnet", "wide_resnet", "resnext50", "densenet")

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from leakgauge.data.images import Size
 from leakgauge.models.device import seeded
-from leakgauge.models.target import Target, probe_images
+from leakgauge.models.network import probe_images
+from leakgauge.models.target import Target
 
 
 def is_random(target: Target) -> bool:

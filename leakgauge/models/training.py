@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +12,10 @@ from leakgauge.data.images import Pictures, Size, pick, to_tensor
 from leakgauge.data.views import Views, warp
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError
+from leakgauge.models.batching import Halving
 from leakgauge.models.device import mixed_precision, seeded
+from leakgauge.models.network import Network
 from leakgauge.models.state_dicts import Weights
-from leakgauge.models.target import Network
 from leakgauge.progress import batches, track
 
 WARMUP = 0.2  # of all steps
@@ -58,6 +60,7 @@ def fit(
     views = Views(degrees=0, span=(0.75, 1.05), shift=0.2, flip=recipe.flip)
     # Even batches: batch norm cannot train on a last batch of one image.
     per_epoch = max(1, len(pictures) // recipe.batch_size)
+    halving = Halving(-(-len(pictures) // per_epoch))
     for epoch in range(done, recipe.epochs):
         with seeded(seed_of(recipe.seed, epoch), device):
             order = torch.randperm(len(pictures)).tensor_split(per_epoch)
@@ -65,18 +68,29 @@ def fit(
                 elapsed = (epoch * per_epoch + step + 0.5) / (recipe.epochs * per_epoch)
                 optimiser.param_groups[0]["lr"] = recipe.learning_rate * _schedule(elapsed)
                 images = warp(read(rows), views.draw(len(rows), device))
-                with mixed_precision(device):
-                    logits = network(images)
-                loss = nn.functional.cross_entropy(logits, targets[rows].to(device), label_smoothing=0.1)
-                optimiser.zero_grad()
-                loss.backward()
+                loss = halving(partial(_backward, network, images, targets[rows].to(device)))
                 nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
                 optimiser.step()
         if not loss.isfinite():
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower --learning-rate.")
         save(snapshot(network, optimiser, epoch + 1))
-    _settle_batch_norm(network, read, len(pictures), recipe, device)
+    _settle_batch_norm(
+        network, read, len(pictures), replace(recipe, batch_size=min(recipe.batch_size, halving.size)), device
+    )
     network.eval().requires_grad_(False).cpu()
+
+
+def _backward(network: Network, images: Tensor, labels: Tensor, at_once: int) -> Tensor:
+    """The batch's loss and gradients. Where memory is short, they add up over even parts of it."""
+    network.zero_grad()
+    parts, total = -(-len(images) // at_once), images.new_zeros(())
+    for part, wanted in zip(images.tensor_split(parts), labels.tensor_split(parts), strict=True):
+        with mixed_precision(images.device):
+            logits = network(part)
+        loss = nn.functional.cross_entropy(logits, wanted, label_smoothing=0.1, reduction="sum") / len(images)
+        loss.backward()
+        total += loss.detach()
+    return total
 
 
 def _schedule(elapsed: float) -> float:

@@ -6,6 +6,7 @@ from leakgauge.attacks import ATTACKS, DEFAULT_ATTACKS, runs_with
 from leakgauge.config import AuditOptions
 from leakgauge.data.name_lists import read_choices
 from leakgauge.errors import InputError
+from leakgauge.models.aiming import at_layer
 from leakgauge.models.target import Target
 
 
@@ -28,5 +29,5 @@ def fit_attacks(named: list[str], options: AuditOptions, target: Target) -> list
     if options.layer:
         if not any(ATTACKS[name].takes_layer for name in attacks):
             raise InputError("--layer is for the attacks fv and fv-gan.")
-        target.at_layer(options.layer, [0])
+        at_layer(target, options.layer, [0])
     return attacks

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import torch
 
-from leakgauge.data.images import ImageFile
+from leakgauge.data.image_sets import ImageFile
 from leakgauge.errors import InputError, Unreachable, first_line
 from leakgauge.models.device import choose_device
 from leakgauge.models.source import Source

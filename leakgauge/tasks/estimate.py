@@ -6,24 +6,26 @@ from collections.abc import Callable
 import torch
 
 from leakgauge.attacks import ATTACKS, CONTROL
+from leakgauge.models.batching import images_in_a_pass
 from leakgauge.models.device import fast_dtype
 from leakgauge.models.files import WEIGHTS
-from leakgauge.models.target import images_in_a_pass, probe_images
+from leakgauge.models.network import probe_images
 from leakgauge.models.vlm.endpoint import Endpoint
 from leakgauge.risk.detection import decoys_needed
+from leakgauge.tasks.accuracy import MAX_ACCURACY_IMAGES
 from leakgauge.tasks.evaluation import RealImages
 from leakgauge.tasks.inputs import Plan
 from leakgauge.tasks.membership.vlm_inputs import VLMPlan
-from leakgauge.tasks.training import MAX_ACCURACY_IMAGES
 from leakgauge.tasks.tuning import tuning_images
 
-# Each kind of work, as the GFLOP of a plain matrix product that takes as long. For the default judges.
-JUDGING = 620  # an image's caption and embedding
-FEATURES = 5
-NAME = 15
-TUNING = 330  # an image in an epoch
-GAN_STEP = {"dcgan": 22, "wgan-gp": 70}  # at 32 px
-VLM_IMAGE = 3000  # for each GB of weights
+# Each kind of work, as the GFLOP of a float32 matrix product that takes as long. For the default judges.
+JUDGING = 165  # an image's caption and embedding
+FEATURES = 3
+NAME = 8
+TUNING = 165  # an image in an epoch
+GAN_STEP = {"dcgan": 11, "wgan-gp": 35}  # at 32 px
+VLM_IMAGE = 1500  # for each GB of weights
+BFLOAT16_SHARE = 0.5  # whole models gain only this much of what a matrix product gains from it
 START_SECONDS = 20
 BACKWARD = 3  # a pass with its gradient, in forward passes
 
@@ -40,13 +42,14 @@ def _seconds(work: Callable[[], torch.Tensor]) -> float:
 
 def _gflops(device: torch.device) -> float:
     matrix = torch.ones(2048, 2048, dtype=fast_dtype(device), device=device)
-    return 2 * 2048**3 / 1e9 / _seconds(lambda: matrix @ matrix)
+    share = 1 if matrix.dtype == torch.float32 else BFLOAT16_SHARE
+    return share * 2 * 2048**3 / 1e9 / _seconds(lambda: matrix @ matrix)
 
 
 def _pass_seconds(plan: Plan) -> float:
     """For one image through the target."""
     size, network = plan.target.preprocessing.size, plan.target.network.to(plan.device)
-    images = probe_images(size, min(32, images_in_a_pass(size) // 2 + 1)).to(plan.device)
+    images = probe_images(size, min(32, images_in_a_pass(size, plan.device) // 2 + 1)).to(plan.device)
     with torch.no_grad():
         seconds = _seconds(lambda: network(images)) / len(images)
     network.cpu()
@@ -69,12 +72,14 @@ def describe(plan: Plan | VLMPlan) -> str:
 
 
 def _of_vlm(plan: VLMPlan) -> tuple[list[str], float | None]:
-    steps = [f"run {len(plan.study.families)} kinds of membership attack on {len(plan.study.names):,} images"]
+    steps = [
+        f"run {len(plan.cohort.families)} kinds of membership attack on {len(plan.cohort.names):,} images"
+    ]
     if isinstance(plan.subject, Endpoint):
         return steps, None
     folder = plan.subject.weights.base.folder()
     gigabytes = sum(file.stat().st_size for pattern in WEIGHTS for file in folder.glob(pattern)) / 1e9
-    return steps, len(plan.study.names) * VLM_IMAGE * gigabytes / _gflops(plan.device)
+    return steps, len(plan.cohort.names) * VLM_IMAGE * gigabytes / _gflops(plan.device)
 
 
 def _of_classifier(plan: Plan) -> tuple[list[str], float]:
@@ -101,7 +106,7 @@ def _of_classifier(plan: Plan) -> tuple[list[str], float]:
         f"make and judge {images:,} images of {len(plan.audited)} of {plan.target.outputs:,} classes"
         f"{' and of decoys' * bool(decoys)}, with {', '.join(plan.attacks)}"
     )
-    if plan.study:
-        passes, work = passes + 3 * plan.study.known, work + FEATURES * plan.study.known
-        steps.append(f"test the membership of {plan.study.known:,} images")
+    if plan.cohort:
+        passes, work = passes + 3 * plan.cohort.known, work + FEATURES * plan.cohort.known
+        steps.append(f"test the membership of {plan.cohort.known:,} images")
     return steps, work / _gflops(plan.device) + passes * _pass_seconds(plan)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.data.images import ImageSet, Pictures
+from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import Pictures
 from leakgauge.models.evaluation import Backbone, Evaluator, FrozenEvaluator
 from leakgauge.models.source import Source
 from leakgauge.risk.evidence import Reading, Stealing

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy.special import bdtrc
 
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.errors import InputError
 from leakgauge.models.target import Target
 from leakgauge.risk.detection import Ints

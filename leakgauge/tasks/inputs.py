@@ -8,7 +8,7 @@ from pathlib import Path
 from leakgauge.attacks import ATTACKS, CONTROL
 from leakgauge.config import AuditOptions, flag
 from leakgauge.data.folders import Dataset
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.labels import find_outputs
 from leakgauge.data.name_lists import read_names
 from leakgauge.errors import InputError, Problems, first_few
@@ -24,8 +24,8 @@ from leakgauge.risk.verdict import Doubt
 from leakgauge.tasks.attack_choice import fit_attacks, read_attacks
 from leakgauge.tasks.fetching import Setting, prepare
 from leakgauge.tasks.judge_choice import locate_judges
-from leakgauge.tasks.membership.classifier import Split, plan_references, plan_study
-from leakgauge.tasks.membership.study import Study, choose_families
+from leakgauge.tasks.membership.classifier import Split, plan_cohort, plan_references
+from leakgauge.tasks.membership.cohort import Cohort, choose_families
 from leakgauge.tasks.prior import PriorPlan, plan_prior
 from leakgauge.tasks.subject import RANDOM, find_subject
 from leakgauge.tasks.training import Training
@@ -50,7 +50,7 @@ class Plan(Setting):
     attacks: list[str]
     prior: PriorPlan | None
     doubts: list[Doubt]  # about the target, whatever the attack
-    study: Study | None
+    cohort: Cohort | None
     references: list[Training]
 
     @property
@@ -114,17 +114,17 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
         attacks += [CONTROL] * bool(
             prior and prior.standing in ("related", "unknown") and CONTROL not in attacks
         )
-    study, references = None, []
+    cohort, references = None, []
     if data and names and families and options.data and not problems.found:
         split = Split(Path(options.data), train, held_out)
-        study = problems.attempt(plan_study, options, families, split, found.used, names, target.access)
-        if study and RANDOM in found.doubts:
-            study.doubts.append(RANDOM)
-        if study and {"rmia", "lira"} & set(families):
+        cohort = problems.attempt(plan_cohort, options, families, split, found.used, names, target.access)
+        if cohort and RANDOM in found.doubts:
+            cohort.doubts.append(RANDOM)
+        if cohort and {"rmia", "lira"} & set(families):
             references = problems.attempt(plan_references, options, target, found.arch, split) or []
     if problems.found or not audited or not attacks:
         raise problems.error()
-    idle = {"evaluator": not covered, "blind_encoder": not study and not covered}
+    idle = {"evaluator": not covered, "blind_encoder": not cohort and not covered}
     sources = {role: source for role, source in judges.items() if not idle.get(role)}
     return Plan(
         **vars(replace(setting, judges=sources)),
@@ -141,7 +141,7 @@ def plan_audit(given: AuditOptions, model: Live | Path | None, problems: Problem
         attacks=attacks,
         prior=prior,
         doubts=found.doubts,
-        study=study,
+        cohort=cohort,
         references=references,
     )
 

@@ -17,8 +17,10 @@ from leakgauge.attacks.latent import Latent
 from leakgauge.attacks.oracle import Oracle
 from leakgauge.attacks.request import Request
 from leakgauge.attacks.retention import count_retained
-from leakgauge.data.images import ImageSet, Pictures, Size, to_pixels, to_tensor
+from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import Pictures, Size, to_pixels, to_tensor
 from leakgauge.digests import seed_of
+from leakgauge.models.aiming import at_layer, with_decoys
 from leakgauge.models.device import seeded
 from leakgauge.models.gan.networks import Gan
 from leakgauge.models.target import Target
@@ -95,11 +97,18 @@ class _Job(NamedTuple):
     turns: list[int]  # each image's number among those of its output
 
 
-@step("invert", version=2)
+@step("invert", version=3)
 def invert(
-    run: Run, target: Target, attack: str, outputs: list[int], steps: int, seed: int, gan: Gan | None
+    run: Run,
+    target: Target,
+    attack: tuple[str, str],
+    outputs: list[int],
+    steps: int,
+    seed: int,
+    gan: Gan | None,
 ) -> Payload:
-    images, queries = run_attack(attack, target, Request(outputs, steps, seed, run.device, gan))
+    """`attack` is a name, and the version that only the key needs."""
+    images, queries = run_attack(attack[0], target, Request(outputs, steps, seed, run.device, gan))
     return {"images": to_pixels(images), "queries": queries}
 
 
@@ -141,8 +150,9 @@ def reconstruct(run: Run, plan: Plan, target: Target, attack: str, gan: Gan | No
         batches, queries = _retrieve(run, plan, jobs, gan)
     else:
         gan, steps = gan if ATTACKS[attack].prior else None, plan.steps(attack)
+        named = attack, ATTACKS[attack].version
         seeds = (seed_of(plan.options.seed, job.trial, job.groups[0], job.turns[0]) for job in jobs)
-        made = invert.map(run, [(job.model, attack, job.outputs, steps, next(seeds), gan) for job in jobs])
+        made = invert.map(run, [(job.model, named, job.outputs, steps, next(seeds), gan) for job in jobs])
         batches = [Stored(images, len(job.outputs)) for images, job in zip(made, jobs, strict=True)]
         counted = () if ATTACKS[attack].access == "weights" else itertools.compress(made, own)
         queries = sum(each.load()["queries"] for each in counted)
@@ -196,15 +206,15 @@ def _jobs(plan: Plan, target: Target, layer: str | None) -> Iterator[_Job]:
     others = [output for output in range(target.outputs) if output not in audited]
     if len(others) >= count:
         model, outputs = target, random.Random(options.seed).sample(others, count)
-    elif decoys := target.decoys(count, options.seed):
+    elif decoys := with_decoys(target, count, options.seed):
         model, outputs = decoys, list(range(count))
     else:
         model, outputs = target, others
-    aimed = target.at_layer(layer, audited) if layer else target
+    aimed = at_layer(target, layer, audited) if layer else target
     for trial in range(options.trials):
         yield from _batches(trial, aimed, list(enumerate(audited)), options.per_class)
     if outputs:
-        model = model.at_layer(layer, outputs) if layer else model
+        model = at_layer(model, layer, outputs) if layer else model
         yield from _batches(0, model, list(enumerate(outputs, len(audited))), images)
 
 

@@ -20,7 +20,7 @@ NAMES_IN_A_TASK = 128
 CAPTIONS_IN_A_TASK = 20  # the slowest step, so this bounds how late a lost store is noticed
 
 
-@step("caption", version=1)
+@step("caption", version=2)
 def caption(run: Run, judge: Judge, prompt: str | None, pictures: Pictures, start: int) -> Payload:
     from leakgauge.models.judges.captioner import Captioner
 
@@ -47,7 +47,7 @@ def embed_images(run: Run, judge: Judge, pictures: Pictures) -> Payload:
     return {"values": load_judge(run, ZeroShot, judge).embed_images(pictures)}
 
 
-@step("embed_labels", version=1)
+@step("embed_labels", version=2)
 def embed_labels(run: Run, judge: Source, names: list[str]) -> Payload:
     from leakgauge.models.judges.zero_shot import ZeroShot
 

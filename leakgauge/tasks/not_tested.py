@@ -8,7 +8,7 @@ from leakgauge.models.target import Target
 from leakgauge.result import FIGURES, Inversion, Membership
 from leakgauge.risk.membership.roc import MIN_FALSE_POSITIVES, RATES
 from leakgauge.tasks.inputs import MAX_CLASSES, MIN_HELD_OUT, Plan
-from leakgauge.tasks.membership.study import Study
+from leakgauge.tasks.membership.cohort import Cohort
 
 
 def of_inversion(plan: Plan, target: Target, inversion: Inversion) -> dict[str, str]:
@@ -52,8 +52,8 @@ def of_inversion(plan: Plan, target: Target, inversion: Inversion) -> dict[str, 
     return left
 
 
-def of_membership(options: AuditOptions, study: Study | None, section: Membership | None) -> dict[str, str]:
-    if not study or not section:
+def of_membership(options: AuditOptions, cohort: Cohort | None, section: Membership | None) -> dict[str, str]:
+    if not cohort or not section:
         why = "It needs --data, with training and held-out images of the same classes."
         return {"membership": "It was turned off." if options.membership == "none" else why}
     if not section.blind:
@@ -66,13 +66,15 @@ def of_membership(options: AuditOptions, study: Study | None, section: Membershi
                 f"It needs {needed:,} non-members, and there were {section.non_members:,}."
             )
     others = [
-        name for name, family in FAMILIES.items() if study.kind in family.kinds and name not in study.families
+        name
+        for name, family in FAMILIES.items()
+        if cohort.kind in family.kinds and name not in cohort.families
     ]
     if unasked := [name for name in others if name != "caption"]:
         left["membership.attacks"] = f"{', '.join(unasked)}. --membership all runs them."
     if "caption" in others:
         left["membership.captions"] = "It needs --captions."
-    if "projector-update" in study.families and "projector_update" not in section.attacks:
+    if "projector-update" in cohort.families and "projector_update" not in section.attacks:
         left["membership.projector"] = (
             "It needs the earlier model, and a projector that narrows and was trained whole."
         )

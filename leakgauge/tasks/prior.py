@@ -10,7 +10,8 @@ from leakgauge.attacks import ATTACKS
 from leakgauge.config import AuditOptions
 from leakgauge.data.copies import has_copy
 from leakgauge.data.folders import read_images
-from leakgauge.data.images import ImageSet, Size
+from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import Size
 from leakgauge.data.index import sketches_of
 from leakgauge.digests import file_digest
 from leakgauge.errors import InputError, first_few, first_line
@@ -24,8 +25,8 @@ from leakgauge.models.source import HUB_NAME
 from leakgauge.result import PriorRecord
 from leakgauge.risk.choice import Standing
 from leakgauge.store import Payload
+from leakgauge.tasks.resuming import as_arrays, as_weights, resumable
 from leakgauge.tasks.step import Run, step
-from leakgauge.tasks.training import as_arrays, as_weights, resumable
 
 MIN_IMAGES = 10
 MAX_IMAGES = 20_000

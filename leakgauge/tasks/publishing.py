@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from leakgauge.data.images import ImageSet, pick
+from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import pick
 from leakgauge.reports import render_report
 from leakgauge.reports.exports import render_csv, render_junit, render_summary
 from leakgauge.result import AuditResult, ClassResult

@@ -64,14 +64,14 @@ def classifier_result(
         test_accuracy=accuracies[1],
     )
     left = not_tested.of_inversion(plan, target, inversion) | not_tested.of_membership(
-        plan.options, plan.study, membership
+        plan.options, plan.cohort, membership
     )
     return _result(run, plan, subject, _data_record(plan, real), left, inversion, membership)
 
 
 def vlm_result(run: Run, plan: VLMPlan, membership: Membership) -> AuditResult:
     left = {"inversion": "It rebuilds a classifier's classes, and this model has none."}
-    left |= not_tested.of_membership(plan.options, plan.study, membership)
+    left |= not_tested.of_membership(plan.options, plan.cohort, membership)
     if not (subject := plan.target).base:
         left["the model before fine-tuning"] = (
             "It is a second control, and needs the weights and an adapter or --base."
@@ -147,7 +147,7 @@ def _data_record(plan: Plan, real: RealImages) -> DataRecord | None:
         sets["public"] = plan.prior.public
     if tuning := tuning_images(plan):
         sets["tuning"] = tuning
-    if study := plan.study:
-        sets |= {"members": study.members, "non_members": study.non_members}
+    if cohort := plan.cohort:
+        sets |= {"members": cohort.members, "non_members": cohort.non_members}
     records = {name: ImagesRecord(sha256=images.digest, count=len(images)) for name, images in sets.items()}
     return DataRecord(sets=records, unreadable=plan.data.unreadable, duplicates=plan.data.duplicates)

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from leakgauge.attacks import ATTACKS, CONTROL
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.labels import label_columns
 from leakgauge.result import Inversion, Reconstruction, TunedJudge
 from leakgauge.risk.choice import Standing
@@ -18,9 +18,9 @@ from leakgauge.tasks.evaluation import Evaluated
 from leakgauge.tasks.inputs import Plan
 from leakgauge.tasks.inversion import Reconstructions
 from leakgauge.tasks.judging import Judged
-from leakgauge.tasks.records import Nearness
+from leakgauge.tasks.nearness import Nearness
 from leakgauge.tasks.step import Run, step
-from leakgauge.tasks.tuning import accuracy
+from leakgauge.tasks.tuning import judge_accuracy
 
 
 class Outcome(NamedTuple):
@@ -138,8 +138,10 @@ def _tuning(plan: Plan, ceiling: ImageSet, judged: Judged) -> dict[str, TunedJud
     places = label_columns(plan.names or [])[1]
     return {
         role: TunedJudge(
-            before=accuracy(judged.untuned[loss], [places[label] for label in ceiling.labels]),
-            after=accuracy(judged.scores[loss][-len(ceiling) :], [places[label] for label in ceiling.labels]),
+            before=judge_accuracy(judged.untuned[loss], [places[label] for label in ceiling.labels]),
+            after=judge_accuracy(
+                judged.scores[loss][-len(ceiling) :], [places[label] for label in ceiling.labels]
+            ),
         )
         for role, loss in (("captioner", "feature"), ("zero_shot", "label"))
         if judged.untuned

@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 import torch
 
 from leakgauge.config import AuditOptions
-from leakgauge.data.coarse import LEFT_OUT, coarse_names, merged, read_coarse
+from leakgauge.data.coarse import LEFT_OUT, coarse_names
 from leakgauge.data.folders import Dataset
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.labels import match_folders, readable
 from leakgauge.errors import InputError, Problems
-from leakgauge.models.architectures import Architecture, find_architecture
+from leakgauge.models.architectures import Architecture
 from leakgauge.models.loading import Live, Stated, check_exists, load_target
 from leakgauge.models.soundness import has_gradient, is_random
 from leakgauge.models.target import ACCESS, Target
 from leakgauge.risk.verdict import Doubt
 from leakgauge.store import open_place
 from leakgauge.tasks.fitting import best_trial
-from leakgauge.tasks.training import TRAINED_ON, Training, plan_training, read_data
+from leakgauge.tasks.materials import read_materials
+from leakgauge.tasks.training import TRAINED_ON, Training, plan_training
 
 RANDOM = Doubt(
     "The model answers the same image differently each time, so a patient attacker may find more.",
@@ -51,13 +52,7 @@ def find_subject(
     options_hold: bool,
 ) -> Subject:
     """Raises all the `problems` so far where it cannot go on. Bad options would explain a bad fit."""
-    fine = problems.attempt(read_data, options)
-    mapping = problems.attempt(read_coarse, options.coarse) if options.coarse else None
-    fine = fine.readings()[1] if fine and options.train else fine
-    data = (fine and problems.attempt(merged, fine, mapping)) if mapping is not None else fine
-    arch = (
-        problems.attempt(find_architecture, options.arch, True, options.arch_args) if options.arch else None
-    )
+    arch, data, fine, mapping = read_materials(options, options.train, problems)
     if options.arch and not arch:
         problems.attempt(check_exists, options.model or ".")
         raise problems.error()

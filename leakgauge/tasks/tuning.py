@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.labels import label_columns
 from leakgauge.models.source import Source
 from leakgauge.result import Measure
@@ -44,7 +44,7 @@ def _with_adapter(wanted: tuple[Any, Tuned], device: torch.device) -> Any:
     return judge
 
 
-@step("tune_captioner", version=1)
+@step("tune_captioner", version=2)
 def tune_captioner(
     run: Run, source: Source, images: ImageSet, labels: list[str], prompt: str | None, epochs: int, seed: int
 ) -> Payload:
@@ -95,7 +95,7 @@ def ready_judges(run: Run, plan: Plan) -> Judges:
     )
 
 
-def accuracy(scores: Floats, columns: list[int]) -> Measure:
+def judge_accuracy(scores: Floats, columns: list[int]) -> Measure:
     """Of (images, labels) scores, given each image's own label."""
     right = float(np.mean(scores.argmax(1) == columns))
     low, high = wilson(right, len(columns))

@@ -14,11 +14,12 @@ from leakgauge.attacks.retention import count_retained
 from leakgauge.data.folders import read_dataset
 from leakgauge.data.images import to_pixels
 from leakgauge.data.views import Views, unwarp, warp
+from leakgauge.models.aiming import at_layer
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.gan.files import gan_from
 from leakgauge.models.gan.training import GanRecipe, fit_gan
 from leakgauge.models.loading import Stated, load_target
-from leakgauge.models.target import Preprocessing, probe_images
+from leakgauge.models.network import Preprocessing, probe_images
 
 CPU = torch.device("cpu")
 OUTPUTS = list(range(6))
@@ -96,7 +97,7 @@ def test_every_attack_raises_the_targets_score_and_keeps_to_its_access(
 
 @pytest.mark.parametrize("attack", ["fv", "fv-gan"])
 def test_an_attack_on_an_inner_layer_needs_nothing_after_it(attack, trained, target_of, priors):
-    aimed = target_of(copy.deepcopy(trained)).at_layer("10", OUTPUTS)
+    aimed = at_layer(target_of(copy.deepcopy(trained)), "10", OUTPUTS)
     images = invert(aimed, attack, **priors)
     assert (aimed.network(images).argmax(0) == torch.arange(6)).sum() >= 4
     nn.init.normal_(aimed.network.module[-1].weight)

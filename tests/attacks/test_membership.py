@@ -9,7 +9,7 @@ from leakgauge.attacks.membership import classifier, corruptions, likelihood, up
 from leakgauge.attacks.membership.white_box import Asked, Attacker
 from leakgauge.data.folders import read_dataset
 from leakgauge.models.vlm import encoder
-from leakgauge.models.vlm.weights import Subject, VLMWeights
+from leakgauge.models.vlm.weights import VLMTarget, VLMWeights
 
 import tiny
 
@@ -94,7 +94,7 @@ def test_each_family_gets_the_same_scores_together_as_alone_from_one_encoding_of
 ):
     monkeypatch.setattr("leakgauge.models.vlm.local.fast_dtype", lambda _: torch.float32)
     torch.manual_seed(0)
-    attacker = Attacker(Subject(VLMWeights(tiny.saved(family(), tmp_path))), CPU)
+    attacker = Attacker(VLMTarget(VLMWeights(tiny.saved(family(), tmp_path))), CPU)
     images = list(read_dataset(shapes).held_out.per_class(1))[:3]
     captions = [["a star"], ["two red hearts", "a thing"], ["x"]]
     families = (*corruptions.PAPER, "icimia-text", "likelihood", "aug-kl", "caption")
@@ -113,7 +113,7 @@ def test_each_family_gets_the_same_scores_together_as_alone_from_one_encoding_of
 
 
 def test_a_captions_likelihood_is_the_models_own_loss(shapes, tmp_path):
-    attacker = Attacker(Subject(VLMWeights(tiny.saved(tiny.llava(), tmp_path))), CPU)
+    attacker = Attacker(VLMTarget(VLMWeights(tiny.saved(tiny.llava(), tmp_path))), CPU)
     vlm, image = attacker.target, read_dataset(shapes).held_out[0]
     (score,) = attacker.score([image], [["a red star"]], Asked("describe it", ("caption",)))[0]["caption"]
     inputs = vlm.processor(

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from leakgauge.errors import InputError
 from leakgauge.models.loading import Stated, load_target
-from leakgauge.models.target import probe_images
+from leakgauge.models.network import probe_images
 
 WEIGHT = torch.randn(3 * 8 * 8, 4, generator=torch.Generator().manual_seed(0))
 IMAGES = probe_images((8, 8), 5)

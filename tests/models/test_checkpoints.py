@@ -19,8 +19,8 @@ from leakgauge import InputError
 from leakgauge.config import AuditOptions
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.loading import Stated, load_target
+from leakgauge.models.network import probe_images
 from leakgauge.models.small import convnet
-from leakgauge.models.target import probe_images
 
 PROBE = probe_images((32, 32), 5)
 

@@ -9,12 +9,13 @@ import torch
 from leakgauge import InputError
 from leakgauge.config import AuditOptions
 from leakgauge.data.folders import read_dataset
+from leakgauge.models.downloads import download_judges
 from leakgauge.models.evaluation import DEFAULT_WEIGHTS, FineTunedEvaluator
 from leakgauge.models.judges.captioner import Captioner
 from leakgauge.models.judges.text import TextJudge
 from leakgauge.models.judges.zero_shot import ZeroShot
 from leakgauge.models.lora import adapter_of, apply_adapter
-from leakgauge.models.source import locate
+from leakgauge.models.source import locate, locate_carried
 
 from tiny import blip, blip2, clip, instructblip, llava, saved
 
@@ -97,3 +98,17 @@ def test_a_fine_tuned_zero_shot_judge_learns_names_that_mean_nothing(shapes):
         np.array(unseen.labels),
     )
     assert margins[labels == 1].min() > margins[labels == 0].max() + 0.01
+
+
+def test_a_carried_judge_stands_in_for_its_own_revision_only(tmp_path):
+    download_judges([DEFAULTS.text_judge], tmp_path)
+    assert locate_carried(DEFAULTS.text_judge, tmp_path).revision == locate(DEFAULTS.text_judge).revision
+    assert locate_carried(f"{DEFAULTS.text_judge}@v2", tmp_path) is None
+
+
+def test_the_default_captioner_names_real_photos(real_data):
+    data = read_dataset(real_data / "stl10")
+    photos = data.held_out.per_class(1)
+    captions = Captioner(locate(DEFAULTS.captioner), CPU).caption(photos)
+    chosen = TextJudge(locate(DEFAULTS.text_judge), CPU).score(captions, data.classes).argmax(1)
+    assert np.sum(chosen == photos.labels) >= 7

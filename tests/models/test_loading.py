@@ -9,10 +9,11 @@ import torchvision
 
 from leakgauge import InputError
 from leakgauge.data.folders import read_dataset
+from leakgauge.models.aiming import with_decoys
 from leakgauge.models.architectures import find_architecture
 from leakgauge.models.checkpoints import Card, serialise
 from leakgauge.models.loading import Stated, load_target
-from leakgauge.models.target import Preprocessing, probe_images
+from leakgauge.models.network import Preprocessing, probe_images
 
 SMALL = Stated((32, 32))
 OWN = "leakgauge.models.small:convnet"
@@ -43,7 +44,7 @@ def test_library_architectures_take_their_class_count_from_the_weights(arch, bui
     safetensors.torch.save_file(module.state_dict(), tmp_path / "model.safetensors")
     target = load(tmp_path / "model.safetensors", arch)
     assert target.outputs == 7 and same_logits(target, module)
-    assert target.decoys(4, seed=0).network(probe_images((32, 32))).shape == (4, 4)
+    assert with_decoys(target, 4, seed=0).network(probe_images((32, 32))).shape == (4, 4)
 
 
 def test_wrappers_and_prefixes_are_undone(trained, tmp_path):

@@ -4,8 +4,8 @@ import torchvision
 
 from leakgauge import InputError
 from leakgauge.models.architectures import find_architecture
+from leakgauge.models.network import Preprocessing
 from leakgauge.models.pretrained import find_pretrained, start_module
-from leakgauge.models.target import Preprocessing
 
 RGB = Preprocessing((32, 32))
 

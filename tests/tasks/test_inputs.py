@@ -8,9 +8,10 @@ from torchvision.transforms import Normalize
 
 from leakgauge import InputError
 from leakgauge.config import AuditOptions
+from leakgauge.data.images import to_pixels
 from leakgauge.errors import Problems
+from leakgauge.models.network import IMAGENET_MEAN, IMAGENET_STD, probe_images
 from leakgauge.models.small import convnet
-from leakgauge.models.target import IMAGENET_MEAN, IMAGENET_STD, probe_images
 from leakgauge.tasks.estimate import describe
 from leakgauge.tasks.evaluation import RealImages
 from leakgauge.tasks.inputs import plan_audit
@@ -147,10 +148,32 @@ def test_a_black_box_that_normalises_inside_is_found_out_by_its_accuracy(trained
 )
 def test_dead_gradients_and_random_outputs_rule_out_low_risk(after, cause, trained, shapes):
     planned = plan(Wrapped(trained, after=after), data=shapes)
-    assert cause in _weakness(planned, "fv").reason and bool(planned.study.doubts) == (cause == "differently")
+    assert cause in _weakness(planned, "fv").reason and bool(planned.cohort.doubts) == (
+        cause == "differently"
+    )
     assert _weakness(plan(trained, data=shapes), "fv") is None
 
 
 def test_the_plan_is_told_with_a_time_that_grows_with_the_work(options):
     few, many = (describe(plan(**options | {"per_class": count})) for count in (1, 10_000))
     assert "6 images of 6 of 6 classes, with fv" in few and "minute" in few and "hours" in many
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"attack": "retrieval", "private_prior": True}, "draws with no prior"),
+        ({"query_attack": "lose"}, "start with loss, modified_entropy"),
+    ],
+)
+def test_an_option_that_could_have_no_effect_is_refused(given, cause, options):
+    with pytest.raises(InputError, match=cause):
+        plan(**options, **given)
+
+
+def test_public_images_hold_no_copy_of_a_private_one(options, tmp_path):
+    for n, file in enumerate(sorted((options["data"] / "train/star").iterdir())[:5]):
+        Image.open(file).resize((64, 64)).save(tmp_path / f"{n}.jpg", quality=90)
+    for n, pixels in enumerate(to_pixels(probe_images((32, 32), 12))):
+        Image.fromarray(pixels).save(tmp_path / f"other-{n}.png")
+    assert len(plan(**options, attack="retrieval", public=tmp_path).prior.public) == 12

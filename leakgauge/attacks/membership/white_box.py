@@ -11,10 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from leakgauge.attacks.membership import corruptions, likelihood, update
+from leakgauge.models.batching import in_batches
 from leakgauge.models.vlm import encoder
 from leakgauge.models.vlm.local import VLM
-from leakgauge.models.vlm.weights import Subject
-from leakgauge.progress import batches
+from leakgauge.models.vlm.weights import VLMTarget
 
 Scores = dict[str, list[Any]]  # for each image, a number, or a text under a name that starts with `text/`
 
@@ -28,7 +28,7 @@ class Asked(NamedTuple):
 class Attacker:
     """Holds the target and, where it is known, the model before fine-tuning."""
 
-    def __init__(self, subject: Subject, device: torch.device) -> None:
+    def __init__(self, subject: VLMTarget, device: torch.device) -> None:
         self.target = VLM(subject.weights, device)
         self.before: Callable[[], AbstractContextManager[VLM]] | None = None
         if subject.weights.adapter:
@@ -47,30 +47,38 @@ class Attacker:
         self, images: Sequence[Image.Image], captions: Sequence[Sequence[str]] | None, asked: Asked
     ) -> tuple[Scores, Scores]:
         """The target's scores, and the same of the model before fine-tuning."""
-        found: tuple[Scores, Scores] = defaultdict(list), defaultdict(list)
-        for rows in batches(len(images), self.target.batch, "Scoring images"):
-            given = images[rows], captions and captions[rows]
-            own, base = _scores(self.target, *given, asked), {}
-            if self.before:
-                with self.before() as earlier:
-                    base = _scores(earlier, *given, asked._replace(sweep=False))
-            if "caption_likelihoods" in own:
-                now = own.pop("caption_likelihoods")
-                own["caption"] = list(map(max, now))
-                if base:
-                    then = base.pop("caption_likelihoods")
-                    base["caption"] = list(map(max, then))
-                    own["caption_ratio"] = [
-                        float(np.subtract(*pair).max()) for pair in zip(now, then, strict=True)
-                    ]
-            if "projector-update" in asked.families and self.directions is not None:
-                tokens = self.target.projector_inputs(self.target.inputs(images[rows], asked.instruction))
-                own["projector_update"] = [update.overlap(each, self.directions) for each in tokens]
-            for scores, more in zip(found, (own, base), strict=True):
-                for name, values in more.items():
-                    scores[name] += values
-            encoder.SEEN.clear()
-        return dict(found[0]), dict(found[1])
+
+        def score_batch(rows: slice) -> tuple[Scores, Scores]:
+            try:
+                return self._score_batch(images[rows], captions and captions[rows], asked)
+            finally:
+                encoder.SEEN.clear()
+
+        parts = in_batches(len(images), self.target.batch, "Scoring images", score_batch)
+        own, base = (
+            {name: [value for part in side for value in part[name]] for name in side[0]}
+            for side in zip(*parts, strict=True)
+        )
+        return own, base
+
+    def _score_batch(
+        self, images: Sequence[Image.Image], captions: Sequence[Sequence[str]] | None, asked: Asked
+    ) -> tuple[Scores, Scores]:
+        own, base = _scores(self.target, images, captions, asked), {}
+        if self.before:
+            with self.before() as earlier:
+                base = _scores(earlier, images, captions, asked._replace(sweep=False))
+        if now := own.pop("caption_likelihoods", None):
+            own["caption"] = list(map(max, now))
+            if then := base.pop("caption_likelihoods", None):
+                base["caption"] = list(map(max, then))
+                own["caption_ratio"] = [
+                    float(np.subtract(*pair).max()) for pair in zip(now, then, strict=True)
+                ]
+        if "projector-update" in asked.families and self.directions is not None:
+            tokens = self.target.projector_inputs(self.target.inputs(images, asked.instruction))
+            own["projector_update"] = [update.overlap(each, self.directions) for each in tokens]
+        return own, base
 
 
 def _scores(

@@ -8,11 +8,12 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from leakgauge.data.images import Pictures, pick
+from leakgauge.models.batching import batch_on, in_batches
 from leakgauge.models.device import fast_dtype
+from leakgauge.models.judges.coarse_encoder import CoarseEncoder, is_smolvlm
 from leakgauge.models.source import Source
 from leakgauge.models.vlm.encoder import SEEN, Remembering
 from leakgauge.models.vlm.local import chat_text, use_one_tile
-from leakgauge.progress import batches
 
 REQUEST = "Write a short caption."
 OPENING = "A photo of a"  # begun for it, a small model names the subject rather than rambling
@@ -26,19 +27,24 @@ class Captioner:
         self.processor = source.load(AutoProcessor)
         self.chats = self.processor.chat_template is not None
         use_one_tile(self.processor)  # tiles would only be enlarged from a small image
+        if is_smolvlm(self.model.config):
+            CoarseEncoder(self.model.get_encoder("image"))
 
     @torch.no_grad()
     def caption(self, pictures: Pictures, prompt: str | None = None) -> list[str]:
-        captions, text = [], self._text(prompt)
-        for rows in batches(len(pictures), 10 if self.model.device.type == "cpu" else 50, "Captioning"):
+        text = self._text(prompt)
+
+        def write(rows: slice) -> list[str]:
             images = list(pick(pictures, rows))
             inputs = self._inputs(images, [text] * len(images))
             asked = self.processor.batch_decode(inputs["input_ids"], skip_special_tokens=True)
             tokens = self.model.generate(**inputs, max_new_tokens=MAX_TOKENS, do_sample=False, num_beams=1)
             # Some families repeat the prompt before their answer, and some do not.
             texts = self.processor.batch_decode(tokens, skip_special_tokens=True)
-            captions += [text.removeprefix(start).strip() for text, start in zip(texts, asked, strict=True)]
-        return captions
+            return [whole.removeprefix(start).strip() for whole, start in zip(texts, asked, strict=True)]
+
+        parts = in_batches(len(pictures), batch_on(self.model.device, 20), "Captioning", write)
+        return [caption for part in parts for caption in part]
 
     def tune(
         self, pictures: Pictures, names: Sequence[str], prompt: str | None, epochs: int, seed: int

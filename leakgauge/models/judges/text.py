@@ -8,10 +8,9 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
+from leakgauge.models.batching import batch_on, embed_in_batches, in_batches
 from leakgauge.models.device import fast_dtype
-from leakgauge.models.judges.zero_shot import unit_rows
 from leakgauge.models.source import Source
-from leakgauge.progress import batches
 
 HYPOTHESIS = "This is a photo of a {}."
 
@@ -29,13 +28,11 @@ class Embedder:
 
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        parts = []
-        for rows in batches(len(texts), 128, "Embedding texts"):
+        def read(rows: slice) -> torch.Tensor:
             tokens = _tokens(self.tokenizer, texts[rows], self.model.device)
-            parts.append(
-                (self.model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
-            )
-        return unit_rows(parts)
+            return (self.model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
+
+        return embed_in_batches(len(texts), batch_on(self.model.device, 128), "Embedding texts", read)
 
 
 class TextJudge:
@@ -61,8 +58,12 @@ class TextJudge:
             scores = self.embed(distinct) @ self.embed(names).T
         else:
             pairs = [(text, HYPOTHESIS.format(name)) for text in distinct for name in names]
-            parts = batches(len(pairs), 64, "Classifying captions")
-            tokens = (_tokens(self.tokenizer, pairs[rows], self.model.device) for rows in parts)
-            logits = torch.cat([self.model(**batch).logits for batch in tokens])
+
+            def read(rows: slice) -> torch.Tensor:
+                return self.model(**_tokens(self.tokenizer, pairs[rows], self.model.device)).logits
+
+            logits = torch.cat(
+                in_batches(len(pairs), batch_on(self.model.device, 64), "Classifying captions", read)
+            )
             scores = logits[:, self.entailment].float().cpu().numpy().reshape(len(distinct), len(names))
         return scores[[places[text] for text in texts]]

@@ -1,6 +1,7 @@
 """Zero-shot image classification: SigLIP or CLIP embed images and class names in one space."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from torch.nn import functional as F
 from transformers import AutoModelForZeroShotImageClassification, AutoProcessor
 
 from leakgauge.data.images import Pictures, pick
+from leakgauge.models.batching import batch_on, embed_in_batches
 from leakgauge.models.device import fast_dtype
+from leakgauge.models.int8 import use_int8
 from leakgauge.models.source import Source
-from leakgauge.progress import batches
 
 TEMPLATE = "a photo of a {}."
 TUNING_SCALE = 100  # from cosines to logits
@@ -25,12 +27,13 @@ class ZeroShot:
         kind = AutoModelForZeroShotImageClassification
         self.model = source.load_weights(kind, dtype=fast_dtype(device)).to(device)
         self.processor = source.load(AutoProcessor)
+        if self.model.config.model_type == "siglip":  # the one on which the rounding has been measured
+            use_int8(self.model.text_model.encoder)
 
     @torch.no_grad()
     def embed_images(self, pictures: Pictures) -> NDArray[np.float32]:
-        return unit_rows(
-            [self._features(pictures, rows) for rows in batches(len(pictures), 10, "Classifying images")]
-        )
+        size = batch_on(self.model.device, 5)
+        return embed_in_batches(len(pictures), size, "Classifying images", partial(self._features, pictures))
 
     def _features(self, pictures: Pictures, rows: slice | list[int]) -> torch.Tensor:
         inputs = self.processor(images=list(pick(pictures, rows)), return_tensors="pt")
@@ -62,15 +65,12 @@ class ZeroShot:
         # SigLIP reads its last position, so it needs the full padding that it was trained with.
         padding = "max_length" if self.model.config.model_type.startswith("siglip") else True
         length = self.model.config.text_config.max_position_embeddings
-        parts = []
-        for rows in batches(len(names), 32, "Reading class names"):
+
+        def read(rows: slice) -> torch.Tensor:
             texts = [TEMPLATE.format(name) for name in names[rows]]
             inputs = self.processor.tokenizer(
                 texts, padding=padding, max_length=length, truncation=True, return_tensors="pt"
             )
-            parts.append(self.model.get_text_features(**inputs.to(self.model.device)).pooler_output)
-        return unit_rows(parts)
+            return self.model.get_text_features(**inputs.to(self.model.device)).pooler_output
 
-
-def unit_rows(parts: list[torch.Tensor]) -> NDArray[np.float32]:
-    return F.normalize(torch.cat(parts).float()).cpu().numpy()
+        return embed_in_batches(len(names), batch_on(self.model.device, 8), "Reading class names", read)

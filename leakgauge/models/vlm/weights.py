@@ -36,15 +36,15 @@ class VLMWeights:
 
 
 @dataclass(frozen=True)
-class Subject:
+class VLMTarget:
     weights: VLMWeights
     before: VLMWeights | None = None  # the model before a fine-tuning that left no adapter
 
 
-def find_subject(model: str, base: str | None, tiles: bool) -> Subject:
+def find_vlm(model: str, base: str | None, tiles: bool) -> VLMTarget:
     source = locate(model, newest=True)
     if not source.is_adapter:
-        return Subject(_whole(source, tiles), _whole(locate(base), tiles) if base else None)
+        return VLMTarget(_whole(source, tiles), _whole(locate(base), tiles) if base else None)
     settings = source.config()
     if settings.get("peft_type") != "LORA":
         raise InputError(
@@ -54,7 +54,7 @@ def find_subject(model: str, base: str | None, tiles: bool) -> Subject:
         named = locate(base or str(settings.get("base_model_name_or_path")))
     except InputError as error:
         raise InputError(f"The base of {model}: {error}" + " Name it with --base." * (not base)) from None
-    return Subject(replace(_whole(named, tiles), adapter=source))
+    return VLMTarget(replace(_whole(named, tiles), adapter=source))
 
 
 def _whole(source: Source, tiles: bool) -> VLMWeights:

@@ -6,14 +6,14 @@ from leakgauge.risk.detection import Ints
 from leakgauge.risk.membership import queries
 from leakgauge.risk.membership.roc import Bools
 from leakgauge.tasks.fetching import Setting
-from leakgauge.tasks.membership.study import Notes, Scored, Study
+from leakgauge.tasks.membership.cohort import Cohort, Notes, Scored
 
 
 def answer_queries(
-    setting: Setting, study: Study, scored: Scored, is_member: Bools, rows: Ints, notes: Notes
+    setting: Setting, cohort: Cohort, scored: Scored, is_member: Bools, rows: Ints, notes: Notes
 ) -> Queries:
     """`rows` are the known images that count."""
-    options, count = setting.options, len(study.names)
+    options, count = setting.options, len(cohort.names)
     usable = {name: v for name, v in scored.own.items() if len(v) == count and not name.startswith("sweep/")}
     if not usable or (options.query_attack and options.query_attack not in usable):
         raise InputError(
@@ -25,17 +25,17 @@ def answer_queries(
     )
     scores, known = usable[attack], usable[attack][rows][calibrating]
     limit = queries.threshold(known, options.query_fpr) if options.threshold is None else options.threshold
-    p_values, asked = queries.p_values(scores, known), range(count - len(study.queries), count)
+    p_values, asked = queries.p_values(scores, known), range(count - len(cohort.queries), count)
     return Queries(
         attack=attack,
         threshold=limit,
         false_positive_rate=options.query_fpr if options.threshold is None else None,
         non_members=len(known),
         images=[
-            Query(file=study.names[row], score=None, p_value=None, member=None)
+            Query(file=cohort.names[row], score=None, p_value=None, member=None)
             if notes[row]
             else Query(
-                file=study.names[row],
+                file=cohort.names[row],
                 score=scores[row],
                 p_value=p_values[row] if len(known) else None,
                 member=None if limit is None else bool(scores[row] > limit),

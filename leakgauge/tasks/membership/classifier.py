@@ -9,7 +9,7 @@ import numpy as np
 from leakgauge.attacks.membership import classifier as attacks
 from leakgauge.config import AuditOptions, parse_options
 from leakgauge.data.folders import read_images
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.labels import match_folders
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError, Problems
@@ -20,7 +20,7 @@ from leakgauge.models.training import Recipe, default_learning_rate
 from leakgauge.risk.detection import Floats
 from leakgauge.risk.verdict import Doubt
 from leakgauge.store import Payload
-from leakgauge.tasks.membership.study import MIN_IMAGES, Study, names_under
+from leakgauge.tasks.membership.cohort import MIN_IMAGES, Cohort, names_under
 from leakgauge.tasks.step import Run, step
 from leakgauge.tasks.training import Training, as_target, train_target
 
@@ -37,14 +37,14 @@ class Split:
     held_out: ImageSet
 
 
-def plan_study(
+def plan_cohort(
     options: AuditOptions,
     families: tuple[str, ...],
     split: Split,
     used: set[str] | None,
     names: list[str],
     access: Access,
-) -> Study | None:
+) -> Cohort | None:
     """Each class gets as many members as non-members, so the class says nothing about membership."""
     doubts = []
     if used is None:
@@ -66,10 +66,10 @@ def plan_study(
                 f"Membership needs {MIN_IMAGES} training and held-out images of the same classes."
             )
         return None
-    members, others = members.up_to(counts), others.up_to(counts)
+    members, others = members.up_to(counts), others.up_to_from_parts(counts, 3)
     queries = _read_queries(Path(options.query), names) if options.query else ImageSet()
     files = names_under(split.root, members) + names_under(split.root, others)
-    return Study(
+    return Cohort(
         "classifier",
         families,
         members,
@@ -154,9 +154,9 @@ def score_with_classifier(
 
 
 def classifier_scores(
-    run: Run, study: Study, target: Target, references: list[Training], sweep: bool
+    run: Run, cohort: Cohort, target: Target, references: list[Training], sweep: bool
 ) -> dict[str, Floats]:
-    batches = study.batches(IMAGES_IN_A_TASK)
+    batches = cohort.batches(IMAGES_IN_A_TASK)
 
     def scored(model: Target, families: tuple[str, ...], sweep: bool) -> dict[str, Floats]:
         parts = [
@@ -165,17 +165,17 @@ def classifier_scores(
         ]
         return {name: np.concatenate([part[name] for part in parts]) for name in sorted(parts[0])}
 
-    scores = scored(target, tuple(name for name in study.families if name not in ("rmia", "lira")), sweep)
+    scores = scored(target, tuple(name for name in cohort.families if name not in ("rmia", "lira")), sweep)
     own = scores.pop("confidence")
     if references:
         trained = zip(references, train_reference.map(run, [(job,) for job in references]), strict=True)
         theirs = np.stack([scored(as_target(job, made)[0], (), False)["confidence"] for job, made in trained])
         hashes = [file.sha256 for batch in batches for file in batch.files]
         inside = np.stack([np.isin(hashes, [file.sha256 for file in job.images.files]) for job in references])
-        known = study.known
-        if "lira" in study.families:  # no reference model has seen a query, so only RMIA can score one
+        known = cohort.known
+        if "lira" in cohort.families:  # no reference model has seen a query, so only RMIA can score one
             scores["lira"] = attacks.lira(own[:known], theirs[:, :known], inside[:, :known])
-        if "rmia" in study.families:
+        if "rmia" in cohort.families:
             # A query is compared with as many models as a known image is, so that their scores are alike.
             inside[1::2, known:] = ~inside[::2, known:]
             scores["rmia"] = attacks.rmia(own, theirs, inside)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.properties import caption_properties, image_properties
 from leakgauge.errors import InputError
 from leakgauge.progress import track
@@ -21,7 +21,7 @@ from leakgauge.tasks.evaluation import FEATURES_IN_A_TASK, embed
 from leakgauge.tasks.fetching import Setting
 from leakgauge.tasks.judging import stack
 from leakgauge.tasks.membership.answers import answer_queries
-from leakgauge.tasks.membership.study import MIN_IMAGES, Notes, Scored, Study
+from leakgauge.tasks.membership.cohort import MIN_IMAGES, Cohort, Notes, Scored
 from leakgauge.tasks.step import Run, step
 
 # Of a classifier audit's 5%, inversion takes 4.
@@ -67,21 +67,21 @@ def score_membership(
     }
 
 
-def conclude(run: Run, setting: Setting, study: Study, scored: Scored) -> tuple[Membership, Table]:
+def conclude(run: Run, setting: Setting, cohort: Cohort, scored: Scored) -> tuple[Membership, Table]:
     if all(name.startswith("sweep/") for name in scored.own):
         raise InputError(f"--membership {setting.options.membership} leaves no attack that suits this model.")
-    is_member, notes = np.arange(study.known) < len(study.members), np.full(len(study.names), "", object)
+    is_member, notes = np.arange(cohort.known) < len(cohort.members), np.full(len(cohort.names), "", object)
     for reason, unanswered in scored.unanswered.items():
         notes[unanswered] = reason
-    looks = _look(run, setting, study) if study.members else None
+    looks = _look(run, setting, cohort) if cohort.members else None
     if looks:
-        notes[: study.known][find_copies(looks.sketches, looks.content, is_member)] = "near-duplicate"
-    rows, left_out = np.flatnonzero(notes[: study.known] == ""), Counter(filter(None, notes[: study.known]))
-    sizes, doubts = (int(is_member[rows].sum()), int((~is_member[rows]).sum())), list(study.doubts)
-    if left_out.total() > MAX_LEFT_OUT * study.known:
+        notes[: cohort.known][find_copies(looks.sketches, looks.content, is_member)] = "near-duplicate"
+    rows, left_out = np.flatnonzero(notes[: cohort.known] == ""), Counter(filter(None, notes[: cohort.known]))
+    sizes, doubts = (int(is_member[rows].sum()), int((~is_member[rows]).sum())), list(cohort.doubts)
+    if left_out.total() > MAX_LEFT_OUT * cohort.known:
         said = ", ".join(f"{count} {reason}" for reason, count in sorted(left_out.items()))
         doubts.append(
-            Doubt(f"Of {study.known} images, many were left out: {said}.", "See the notes in scores.csv.")
+            Doubt(f"Of {cohort.known} images, many were left out: {said}.", "See the notes in scores.csv.")
         )
 
     fields: dict[str, Any] = {"verdict": "inconclusive"}
@@ -97,19 +97,19 @@ def conclude(run: Run, setting: Setting, study: Study, scored: Scored) -> tuple[
             {name: values[rows] for name, values in each.items()}
             for each in (scored.own, scored.before, looks.properties)
         )
-        captions = [" ".join(study.captions[row]) for row in rows] if study.captions else []
-        rules = doubts, setting.options.membership_bands, ALPHAS[study.kind]
+        captions = [" ".join(cohort.captions[row]) for row in rows] if cohort.captions else []
+        rules = doubts, setting.options.membership_bands, ALPHAS[cohort.kind]
         learned = score_membership(
             run, (is_member[rows], *columns, looks.content[rows]), captions, *rules
         ).load()
         fields = learned.pop("section")
         fields["attacks"] = {name: fields["attacks"][name] for name in learned.pop("ranking")}
         fields["most_exposed"] = _most_exposed(
-            learned[fields["best"]], is_member[rows], [study.names[row] for row in rows]
+            learned[fields["best"]], is_member[rows], [cohort.names[row] for row in rows]
         )
-    answers = answer_queries(setting, study, scored, is_member, rows, notes) if study.queries else None
+    answers = answer_queries(setting, cohort, scored, is_member, rows, notes) if cohort.queries else None
     section = Membership(**fields, members=sizes[0], non_members=sizes[1], left_out=left_out, queries=answers)
-    return section, _table(study, scored, learned, rows, notes)
+    return section, _table(cohort, scored, learned, rows, notes)
 
 
 class Looks(NamedTuple):
@@ -120,14 +120,14 @@ class Looks(NamedTuple):
     content: Floats
 
 
-def _look(run: Run, setting: Setting, study: Study) -> Looks:
+def _look(run: Run, setting: Setting, cohort: Cohort) -> Looks:
     batches = [
-        batch for side in (study.members, study.non_members) for batch in side.batches(FEATURES_IN_A_TASK)
+        batch for side in (cohort.members, cohort.non_members) for batch in side.batches(FEATURES_IN_A_TASK)
     ]
     content = stack(embed.map(run, [(setting.judges["blind_encoder"], batch) for batch in batches]))
     measured = measure_images.map(run, [(batch,) for batch in batches])
     numbers = [each for batch in measured for each in batch.load()["properties"]]
-    for own, captions in zip(numbers, study.captions or [], strict=False):
+    for own, captions in zip(numbers, cohort.captions or [], strict=False):
         own |= caption_properties(captions)
     return Looks(
         {name: np.array([each[name] for each in numbers]) for name in numbers[0]}, stack(measured), content
@@ -140,11 +140,11 @@ def _most_exposed(scores: Floats, is_member: Bools, names: list[str]) -> list[Ex
     return [ExposedImage(file=names[row], score=scores[row], p_value=p_values[row]) for row in rows]
 
 
-def _table(study: Study, scored: Scored, learned: dict[str, Floats], rows: Ints, notes: Notes) -> Table:
+def _table(cohort: Cohort, scored: Scored, learned: dict[str, Floats], rows: Ints, notes: Notes) -> Table:
     sets = (
-        ["member"] * len(study.members)
-        + ["non-member"] * len(study.non_members)
-        + ["query"] * len(study.queries)
+        ["member"] * len(cohort.members)
+        + ["non-member"] * len(cohort.non_members)
+        + ["query"] * len(cohort.queries)
     )
     columns = {
         name: dict(zip(rows.tolist(), values.tolist(), strict=True)) for name, values in learned.items()
@@ -153,5 +153,5 @@ def _table(study: Study, scored: Scored, learned: dict[str, Floats], rows: Ints,
     names = sorted(columns)
     return [["file", "set", "left_out", *names]] + [
         [file, sets[row], notes[row], *("" if notes[row] else columns[name].get(row, "") for name in names)]
-        for row, file in enumerate(study.names)
+        for row, file in enumerate(cohort.names)
     ]

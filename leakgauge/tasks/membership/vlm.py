@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from leakgauge.attacks.membership import corruptions
-from leakgauge.data.images import ImageSet, pick
+from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import pick
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError
 from leakgauge.models.source import Source
 from leakgauge.models.vlm.endpoint import Endpoint
-from leakgauge.models.vlm.weights import Subject
+from leakgauge.models.vlm.weights import VLMTarget
 from leakgauge.progress import track
 from leakgauge.risk.detection import Floats
 from leakgauge.store import Payload
@@ -30,7 +31,7 @@ Columns = dict[str, Any]  # for each image a score, or under `text/` an answer
 @step("score_images", version=1)
 def score_with_weights(
     run: Run,
-    subject: Subject,
+    subject: VLMTarget,
     images: ImageSet,
     captions: list[list[str]],
     asked: tuple[str, tuple[str, ...], bool],
@@ -72,9 +73,9 @@ def vlm_scores(run: Run, plan: VLMPlan) -> tuple[dict[str, Floats], dict[str, Fl
     return _with_similarities(run, plan, own), _with_similarities(run, plan, before), unanswered
 
 
-def _read_weights(run: Run, plan: VLMPlan, subject: Subject) -> tuple[Columns, Columns]:
-    study, asked = plan.study, (plan.options.instruction, plan.study.families, plan.options.sweep)
-    batches, captions = study.batches(IMAGES_IN_A_TASK), study.captions or []
+def _read_weights(run: Run, plan: VLMPlan, subject: VLMTarget) -> tuple[Columns, Columns]:
+    cohort, asked = plan.cohort, (plan.options.instruction, plan.cohort.families, plan.options.sweep)
+    batches, captions = cohort.batches(IMAGES_IN_A_TASK), cohort.captions or []
     ends = accumulate(map(len, batches))
     calls = [
         (subject, batch, captions[end - len(batch) : end], asked)
@@ -90,7 +91,7 @@ def _read_weights(run: Run, plan: VLMPlan, subject: Subject) -> tuple[Columns, C
 
 def _ask_endpoint(run: Run, plan: VLMPlan, endpoint: Endpoint) -> Columns:
     """Each reply is stored as it comes. It expires, since the model behind a name can change."""
-    options, views = plan.options, [None, *corruptions.described(plan.study.families, plan.options.sweep)]
+    options, views = plan.options, [None, *corruptions.described(plan.cohort.families, plan.options.sweep)]
 
     def reply(images: ImageSet, row: int, view: corruptions.Corruption | None) -> str | None:
         key = f"ask/{digest_of(endpoint, options.instruction, images.files[row].sha256, view)}"
@@ -108,7 +109,7 @@ def _ask_endpoint(run: Run, plan: VLMPlan, endpoint: Endpoint) -> Columns:
             )
             return [next(replies) for _ in track(range(len(images) * len(views)), "Asking the endpoint")]
 
-    batches = plan.study.batches(max(IMAGES_IN_A_TASK, 4 * options.concurrency))
+    batches = plan.cohort.batches(max(IMAGES_IN_A_TASK, 4 * options.concurrency))
     texts = [text for batch in batches for text in run.task("ask", functools.partial(ask, batch))]
     return {f"text/{view or 'original'}": texts[place :: len(views)] for place, view in enumerate(views)}
 
@@ -128,15 +129,15 @@ def _with_similarities(run: Run, plan: VLMPlan, columns: Columns) -> dict[str, F
         )
 
     names = {f"sweep/icimia_text_{c}": c for c in corruptions.SWEEP_TEXT if plan.options.sweep}
-    if "icimia-text" in plan.study.families:
+    if "icimia-text" in plan.cohort.families:
         names[f"icimia_text_{corruptions.PAPER_TEXT}"] = corruptions.PAPER_TEXT
     for name, corruption in names.items():
         if changed := columns.get(f"text/{corruption}"):
             scores[name] = similarity(list(zip(originals, changed, strict=True)))
     if (
         isinstance(plan.subject, Endpoint)
-        and (captions := plan.study.captions)
-        and "caption" in plan.study.families
+        and (captions := plan.cohort.captions)
+        and "caption" in plan.cohort.families
     ):
         fits = similarity(
             [(text, caption) for text, own in zip(originals, captions, strict=False) for caption in own]

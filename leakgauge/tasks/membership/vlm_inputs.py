@@ -8,16 +8,16 @@ from leakgauge.attacks.membership import Kind
 from leakgauge.config import AuditOptions, flag
 from leakgauge.data.captions import read_captions
 from leakgauge.data.folders import read_images
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, Problems, first_few
 from leakgauge.models.vlm.endpoint import Endpoint
-from leakgauge.models.vlm.weights import Subject, find_subject
+from leakgauge.models.vlm.weights import VLMTarget, find_vlm
 from leakgauge.result import DataRecord, ImagesRecord, TargetRecord
 from leakgauge.risk.verdict import Doubt
 from leakgauge.tasks.fetching import Setting
 from leakgauge.tasks.judge_choice import locate_judges
-from leakgauge.tasks.membership.study import MIN_IMAGES, Study, choose_families, names_under
+from leakgauge.tasks.membership.cohort import MIN_IMAGES, Cohort, choose_families, names_under
 
 SETS = ("members", "non_members", "query")
 FOR_CLASSIFIERS = (
@@ -38,8 +38,8 @@ MAX_CAPTIONS = 20  # for one image
 
 @dataclass(frozen=True)
 class VLMPlan(Setting):
-    subject: Subject | Endpoint
-    study: Study
+    subject: VLMTarget | Endpoint
+    cohort: Cohort
     data: DataRecord
 
     @cached_property
@@ -120,13 +120,13 @@ def plan_vlm_audit(setting: Setting, options: AuditOptions, problems: Problems) 
         unreadable=[file for _, unreadable in found.values() for file in unreadable],
         duplicates=copies,
     )
-    study = Study(
+    cohort = Cohort(
         kind, families, kept["members"], kept["non_members"], kept["query"], names, captions, doubts
     )
-    return VLMPlan(**vars(replace(setting, judges=judges)), subject=subject, study=study, data=record)
+    return VLMPlan(**vars(replace(setting, judges=judges)), subject=subject, cohort=cohort, data=record)
 
 
-def _find_subject(options: AuditOptions) -> Subject | Endpoint:
+def _find_subject(options: AuditOptions) -> VLMTarget | Endpoint:
     if not options.model:
         raise InputError(
             "Name the MODEL: a Hugging Face name, a model or adapter folder, or its name at --endpoint."
@@ -135,7 +135,7 @@ def _find_subject(options: AuditOptions) -> Subject | Endpoint:
         raise InputError("--base needs the target's weights, and an endpoint gives only text.")
     if options.endpoint:
         return Endpoint(options.endpoint.rstrip("/").removesuffix("/chat/completions"), options.model)
-    return find_subject(options.model, options.base, options.tiles)
+    return find_vlm(options.model, options.base, options.tiles)
 
 
 def _captions(

@@ -1,12 +1,6 @@
-"""The command line. Its flags are made from the option models in `config`."""
+"""The commands. Each imports what it needs when it runs, so that help comes at once."""
 
-import inspect
-import io
-import signal
-import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,12 +10,12 @@ from rich import filesize
 
 import leakgauge
 from leakgauge.addresses import normalise
-from leakgauge.config import AuditOptions, CommonOptions, ServeOptions, TrainOptions, flag, parse_options
-from leakgauge.errors import InputError, Problems, first_line
-from leakgauge.progress import console
+from leakgauge.cli.exits import exit_codes
+from leakgauge.cli.flags import flags_from
+from leakgauge.config import AuditOptions, ServeOptions, TrainOptions, parse_options
+from leakgauge.errors import InputError, Problems
 from leakgauge.reports import render_report
 from leakgauge.reports.terminal import print_comparison, print_history, print_study, print_summary
-from leakgauge.reports.wording import printable
 
 app = typer.Typer(
     help="Audit what a vision model reveals about its training data.",
@@ -34,64 +28,6 @@ StoreFlag = Annotated[
     str | None, typer.Option(metavar="DIR", help=AuditOptions.model_fields["store"].description)
 ]
 ConfigFlag = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file that names the store.")]
-
-
-def flags_from(options: type[CommonOptions]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Every flag arrives as text or None. Pydantic then finds all the bad values at once."""
-
-    def parameter(name: str, kind: Any, info: Any) -> inspect.Parameter:
-        annotation = Annotated[kind | None, info]
-        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-
-    config = typer.Option(metavar="FILE", help="A YAML file of these options. Flags override it.")
-    parameters = [parameter("config", str, config)]
-    for name, field in options.model_fields.items():
-        extra: Any = field.json_schema_extra
-        if not extra:
-            continue
-        default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-        shown = str(default) if type(default) in (str, int) and default != "" else False
-        settings = {"help": field.description, "rich_help_panel": extra["group"], "show_default": shown}
-        if name == "model":
-            parameters.append(parameter(name, str, typer.Argument(metavar="MODEL", help=field.description)))
-        elif field.annotation is bool:
-            switch = f"{flag(name)}/{flag('no_' + name)}" if field.default else flag(name)
-            parameters.append(parameter(name, bool, typer.Option(switch, **settings)))
-        else:
-            parameters.append(
-                parameter(name, str, typer.Option(flag(name), metavar=extra["metavar"], **settings))
-            )
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in parameters}
-        return command
-
-    return decorate
-
-
-@contextmanager
-def exit_codes() -> Iterator[None]:
-    """2 for bad input, and 3 for a run that could not finish."""
-    # An orderly exit lets Prefect record how the run ended.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the script of a class name
-        sys.stdout.reconfigure(errors="replace")
-    try:
-        yield
-    except InputError as error:
-        console.print(
-            f"{len(error.args)} problems:" if len(error.args) > 1 else "A problem:", style="bold red"
-        )
-        for problem in error.args:
-            console.print(f"- {printable(problem)}", soft_wrap=True)
-        raise typer.Exit(2) from None
-    except Exception as error:
-        console.print(
-            f"The run could not finish. {type(error).__name__}: {first_line(error)}", style="bold red"
-        )
-        console.print("Finished steps are stored, so the same command goes on from here.")
-        raise typer.Exit(3) from None
 
 
 @app.command()

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leakgauge.data.images import ImageSet, Pictures
+from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import Pictures
 from leakgauge.result import Records
 from leakgauge.risk.detection import Floats, Ints
 from leakgauge.risk.records import compare_records, nearest_distances
@@ -29,9 +30,7 @@ def compared_images(plan: Plan) -> tuple[ImageSet, ImageSet]:
     counts = Counter(train.per_class(plan.options.record_images).labels) & Counter(
         first.labels + second.labels
     )
-    # The first part alone, where it is enough: its features are cached for the evaluation model.
-    others = first.up_to(counts).files + second.up_to(counts - Counter(first.labels)).files
-    return train.up_to(counts), ImageSet.of(others)
+    return train.up_to(counts), held_out.up_to_from_parts(counts, 2)
 
 
 @step("compare_records", version=1)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from leakgauge.attacks.membership import FAMILIES, Kind
 from leakgauge.config import AuditOptions
 from leakgauge.data.folders import name_under
-from leakgauge.data.images import ImageSet
+from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.name_lists import read_choices
 from leakgauge.errors import InputError
 from leakgauge.risk.detection import Floats
@@ -20,7 +20,7 @@ Notes = NDArray[np.object_]  # for each image, why it was left out, or an empty 
 
 
 @dataclass(frozen=True)
-class Study:
+class Cohort:
     kind: Kind
     families: tuple[str, ...]
     members: ImageSet
@@ -44,7 +44,7 @@ class Study:
 
 @dataclass(frozen=True)
 class Scored:
-    """Rows are the study's images. A score may stop short of the queries."""
+    """Rows are the cohort's images. A score may stop short of the queries."""
 
     own: dict[str, Floats]
     before: dict[str, Floats]

@@ -1,0 +1,67 @@
+"""Batches that suit the device's memory, and halve when it runs out."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from leakgauge.data.images import Size
+from leakgauge.progress import batches
+
+T = TypeVar("T")
+GPU_BYTES = 8 * 2**30  # a GPU takes a CPU's batch for each of these
+
+
+def batch_on(device: torch.device, on_cpu: int) -> int:
+    """By the whole memory and not the free part, so that a machine repeats its own results."""
+    if device.type != "cuda":
+        return on_cpu
+    return on_cpu * max(1, torch.cuda.get_device_properties(device).total_memory // GPU_BYTES)
+
+
+def images_in_a_pass(size: Size, device: torch.device) -> int:
+    """Where no gradient is kept."""
+    return batch_on(device, max(1, min(256, 2**20 // (size[0] * size[1]))))
+
+
+class Halving:
+    """Calls some work with a batch size, and keeps the largest size that fitted."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __call__(self, work: Callable[[int], T]) -> T:
+        while True:
+            try:
+                return work(self.size)
+            except torch.OutOfMemoryError:
+                if self.size == 1:
+                    raise
+            self.size //= 2  # out here, the error no longer holds the failed batch's tensors
+
+
+def in_batches(count: int, size: int, description: str, work: Callable[[slice], T]) -> list[T]:
+    """The results for slices that cover `count` rows in order, under a progress bar."""
+    halving, results, done = Halving(min(size, count)), [], 0
+
+    def next_batch(rows: int) -> T:
+        return work(slice(done, min(done + rows, count)))
+
+    for planned in batches(count, size, description):
+        while done < min(planned.stop, count):
+            results.append(halving(next_batch))
+            done += halving.size
+    return results
+
+
+def embed_in_batches(
+    count: int, size: int, description: str, embed: Callable[[slice], torch.Tensor]
+) -> NDArray[np.float32]:
+    """Rows of unit length."""
+    return (
+        torch.nn.functional.normalize(torch.cat(in_batches(count, size, description, embed)).float())
+        .cpu()
+        .numpy()
+    )

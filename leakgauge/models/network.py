@@ -1,0 +1,113 @@
+"""Any classifier behind one interface: RGB images from 0 to 1 in, logits out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge.data.colours import LUMA
+from leakgauge.data.images import Size
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: Size
+    mean: tuple[float, ...] = IMAGENET_MEAN  # one value for a model that takes grey images
+    std: tuple[float, ...] = IMAGENET_STD
+    guessed: bool = field(default=False, compare=False, repr=False)  # nobody has stated the mean or deviation
+
+    def with_pixels(self, mean: float, std: float) -> "Preprocessing":
+        return replace(self, mean=(float(mean),) * self.channels, std=(float(std),) * self.channels)
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+
+class Network(nn.Module):
+    """Maps (n, 3, height, width) images to (n, outputs) logits, whatever the module takes and returns."""
+
+    mean: Tensor
+    std: Tensor
+    luma: Tensor
+    directions: Tensor | None
+    layer_directions: Tensor
+
+    def __init__(self, module: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.module = module
+        self.head: str | None = None  # the name of the last layer
+        self.layer: str | None = None  # an inner layer that stands in for the outputs
+        self.width = 0  # of the last layer that runs, which picks the scores from a tuple
+        self.probabilities = False
+        self.read_head = False
+        self.dtype = torch.float32
+        self.layout = torch.contiguous_format
+        for name, values in ("mean", preprocessing.mean), ("std", preprocessing.std), ("luma", LUMA):
+            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        for name in "directions", "layer_directions":
+            self.register_buffer(name, None, persistent=False)
+
+    def use_layout(self, layout: torch.memory_format) -> None:
+        self.layout = layout
+        for parameter in self.module.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.to(memory_format=layout)
+
+    def returned(self, images: Tensor) -> Tensor:
+        """The module's own answer, out of any tuple or dict."""
+        if len(self.mean) == 1:
+            images = (images * self.luma).sum(1, keepdim=True)
+        output = self.module(((images - self.mean) / self.std).to(self.dtype, memory_format=self.layout))
+        if isinstance(output, Mapping):
+            output = output["logits"] if "logits" in output else list(output.values())
+        if isinstance(output, tuple | list):
+            parts = [part for part in output if torch.is_tensor(part) and part.is_floating_point()]
+            output = next((part for part in parts if part[0].numel() == self.width), parts[0])
+        return output.float().reshape(len(images), -1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.layer is None:
+            return self._logits(images)
+        seen: list[Tensor] = []
+        layer = self.module.get_submodule(self.layer)
+        with layer.register_forward_hook(lambda *call: seen.append(by_place(call[2]).mean(1))):
+            self.returned(images)
+        return seen[-1] @ self.layer_directions.T
+
+    def _logits(self, images: Tensor) -> Tensor:
+        if self.read_head and self.head is not None:
+            seen: list[Tensor] = []
+            head = self.module.get_submodule(self.head)
+            with head.register_forward_hook(lambda _, inputs, output: seen.extend((inputs[0], output))):
+                self.returned(images)
+            features, logits = (pooled(tensor.float(), head) for tensor in seen[-2:])
+            if self.directions is not None:
+                return features @ self.directions.T
+        else:
+            logits = self.returned(images)
+            if self.probabilities:
+                logits = logits.logit(1e-7) if logits.shape[1] == 1 else logits.clamp_min(1e-30).log()
+        return torch.cat([-logits, logits], 1) / 2 if logits.shape[1] == 1 else logits
+
+
+def by_place(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """(n, places, channels), from a convolution's planes or a transformer's tokens."""
+    tensor = (output[0] if isinstance(output, tuple) else output).float()
+    return (tensor.movedim(1, -1) if tensor.ndim == 4 else tensor[:, None]).flatten(1, -2)
+
+
+def pooled(tensor: Tensor, head: nn.Module) -> Tensor:
+    if isinstance(head, nn.Conv2d):
+        return tensor.mean((2, 3))
+    return tensor.reshape(len(tensor), -1, tensor.shape[-1]).mean(1)
+
+
+def probe_images(size: Size, count: int = 4) -> Tensor:
+    """Fixed, smooth images on which to compare two forms of a network."""
+    coarse = torch.rand(count, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    return nn.functional.interpolate(coarse, size, mode="bilinear")
