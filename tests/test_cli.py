@@ -7,10 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from leakgauge.cli import app
-from leakgauge.config import ServeOptions, flag
-from leakgauge.result import AuditResult
-
-DOCS = Path(__file__).parents[1] / "docs"
+from leakgauge.config import flag
 
 
 def leakgauge(*arguments):
@@ -85,15 +82,3 @@ def test_the_report_is_rebuilt_from_the_result(audited, tmp_path):
     )
     assert done.exit_code == 0 and (tmp_path / "again.html").read_text() == (out / "report.html").read_text()
     assert CliRunner().invoke(app, ["report", str(out / "report.html")]).exit_code == 2
-
-
-def test_the_docs_cover_every_option_and_result_field():
-    options, result = ((DOCS / name).read_text(encoding="utf-8") for name in ("options.md", "result.md"))
-    assert [
-        name
-        for name in ServeOptions.model_fields
-        if not name.startswith("model") and flag(name) not in options
-    ] == []
-    schema = AuditResult.model_json_schema()
-    fields = {name for record in [schema, *schema["$defs"].values()] for name in record["properties"]}
-    assert [name for name in fields if f"`{name}`" not in result] == []

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from leakgauge.attacks import ATTACKS, accelerate, gmi, run_attack
+from leakgauge.attacks import ATTACKS, Attack, accelerate, gmi, register, run_attack
 from leakgauge.attacks.gates import SoftGates
 from leakgauge.attacks.request import Request
 from leakgauge.attacks.retention import count_retained
@@ -215,3 +215,22 @@ def test_on_a_published_model_pixel_ascent_fails_the_retention_check_and_fv_pass
         ]
         kept[attack] = min(count_retained(target, pictures, outputs, CPU).values()) / len(outputs)
     assert kept["pixels"] < 0.7 < kept["fv"]
+
+
+def test_a_registered_attack_is_checked_and_never_takes_an_earlier_ones_place(
+    trained, target_of, monkeypatch
+):
+    monkeypatch.setitem(ATTACKS, "mine", None)  # so that it is gone after the test
+    versions = set()
+    for images in (
+        torch.zeros(6, 3, 8, 8),
+        torch.full((6, 3, 32, 32), 255.0),
+        torch.full((6, 3, 32, 32), torch.nan),
+    ):
+        register("mine", Attack(lambda *_, images=images: images, 1))
+        versions.add(ATTACKS["mine"].version)
+        with pytest.raises(ValueError, match="from 0 to 1"):
+            invert(target_of(trained), "mine")
+    assert len(versions) == 3
+    with pytest.raises(ValueError, match="a new name"):
+        register("fv", ATTACKS["mine"])
