@@ -68,6 +68,16 @@ def shapes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def few_shapes(shapes, tmp_path_factory):
+    """A tenth of the training images, for audits: each one costs a pass through the evaluation model."""
+    folder = tmp_path_factory.mktemp("few")
+    for file in [*shapes.glob("train/*/?.png"), *shapes.glob("train/*/1?.png"), *shapes.glob("test/*/*.png")]:
+        (copy := folder / file.relative_to(shapes)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def trained(shapes):
     """A module that knows the shapes. Tests must not change it."""
     torch.manual_seed(0)
@@ -92,8 +102,8 @@ def checkpoint(trained, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def options(checkpoint, shapes):
-    return {"model": checkpoint, "arch": "leakgauge.models.small:convnet", "data": shapes, "per_class": 3}
+def options(checkpoint, few_shapes):
+    return {"model": checkpoint, "arch": "leakgauge.models.small:convnet", "data": few_shapes, "per_class": 3}
 
 
 @pytest.fixture(scope="session")

@@ -72,8 +72,10 @@ def folder(tmp_path_factory):
     leakgauge.train(arch="resnet18", data=folder / "images", epochs=1, out=folder / "model.safetensors")
     shutil.copytree(ROOT / "tests/released/v1/audit", folder / "leakgauge-audit")
 
-    draw_dataset(others := tmp_path_factory.mktemp("others"), train=12, test=0)
-    files, captions = sorted(others.glob("train/*/*.png"))[::-1], []
+    draw_dataset(
+        others := tmp_path_factory.mktemp("others"), train=24, test=0
+    )  # the first half repeats `images`
+    files, captions = sorted(others.glob("train/*/*.png"))[72:], []
     for number, name in enumerate(["photos/train", "photos/held-out", "suspects", "other-photos"]):
         (folder / name).mkdir(parents=True)
         for place, file in enumerate(files[number::4]):

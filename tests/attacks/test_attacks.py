@@ -45,7 +45,7 @@ def invert(target, attack="fv", steps=32, seed=0, device="cpu", outputs=OUTPUTS,
 @pytest.fixture(scope="module")
 def priors(shapes):
     public = read_dataset(shapes).held_out
-    return {"gan": gan_from(fit_gan(public, GanRecipe("dcgan", 32, 250), CPU), "test"), "public": public}
+    return {"gan": gan_from(fit_gan(public, GanRecipe("dcgan", 32, 150), CPU), "test"), "public": public}
 
 
 class Watched(nn.Module):

@@ -18,10 +18,15 @@ from leakgauge.reports.commands import tuning_command
 PRIOR = {"prior_steps": 3, "queries": 80, "membership": "none", "record_images": 5}
 
 
-def test_several_attacks_are_compared_and_real_images_stay_out(quick, shapes, tmp_path, browser):
+def test_several_attacks_are_compared_and_real_images_stay_out(quick, few_shapes, tmp_path, browser):
     store = tmp_path / "store"
     result = leakgauge.audit(
-        **quick, **PRIOR, data=shapes, attack="fv,gmi,lucent,scores-only", out=tmp_path / "out", store=store
+        **quick,
+        **PRIOR,
+        data=few_shapes,
+        attack="fv,gmi,lucent,scores-only",
+        out=tmp_path / "out",
+        store=store,
     )
     attacks = {attack.name: attack for attack in result.inversion.attacks}
     assert (
@@ -40,13 +45,13 @@ def test_several_attacks_are_compared_and_real_images_stay_out(quick, shapes, tm
     page = browser.new_page()
     page.goto((tmp_path / "out/report.html").as_uri())
     assert page.locator("#attacks tr").count() == 6 and page.locator("#attacks img").count() == 24
-    assert "24 held-out images" in page.inner_text("#attacks") and "30 of the 1,200" in page.inner_text(
+    assert "24 held-out images" in page.inner_text("#attacks") and "30 of the 120" in page.inner_text(
         "#records"
     )
 
 
-def test_a_prior_on_private_images_is_a_worst_case_outside_the_verdict(quick, shapes, tmp_path):
-    options = quick | PRIOR | {"data": shapes, "attack": "fv-gan", "private_prior": True, "out": tmp_path}
+def test_a_prior_on_private_images_is_a_worst_case_outside_the_verdict(quick, few_shapes, tmp_path):
+    options = quick | PRIOR | {"data": few_shapes, "attack": "fv-gan", "private_prior": True, "out": tmp_path}
     inversion = leakgauge.audit(**options).inversion
     assert inversion.verdict == "inconclusive" and "worst case" in inversion.reasons[0]
     assert inversion.prior.images == "private" and not (tmp_path / "reconstructions").exists()
@@ -65,9 +70,15 @@ def test_a_pretrained_generator_is_its_own_control(quick, tmp_path):
 
 
 @pytest.mark.parametrize("access", ["scores", "labels"])
-def test_limited_access_picks_its_attack_and_is_never_low(access, quick, shapes, tmp_path):
+def test_limited_access_picks_its_attack_and_is_never_low(access, quick, few_shapes, tmp_path):
     result = leakgauge.audit(
-        **quick, data=shapes, access=access, queries=80, prior="smooth", membership_images=30, out=tmp_path
+        **quick,
+        data=few_shapes,
+        access=access,
+        queries=80,
+        prior="smooth",
+        membership_images=30,
+        out=tmp_path,
     )
     assert (result.target.access, result.inversion.attack) == (access, f"{access}-only")
     assert "finding little proves little" in " ".join(result.inversion.reasons)
@@ -86,8 +97,10 @@ def test_a_function_is_audited_through_its_answers(quick, trained, tmp_path):
         leakgauge.audit(lambda images: trained(images), **options, access="weights", out=tmp_path)
 
 
-def test_the_report_gives_a_command_that_tunes_judges_who_cannot_read_the_classes(quick, shapes, tmp_path):
-    options = quick | {"data": shapes, "membership": "none", "tune_epochs": 1, "weights": "0,0.5,0.5,0"}
+def test_the_report_gives_a_command_that_tunes_judges_who_cannot_read_the_classes(
+    quick, few_shapes, tmp_path
+):
+    options = quick | {"data": few_shapes, "membership": "none", "tune_epochs": 1, "weights": "0,0.5,0.5,0"}
     command = tuning_command(leakgauge.audit(**options, out=tmp_path))
     assert "--tune-judges held-out" in (tmp_path / "report.html").read_text()
     assert CliRunner().invoke(app, [*shlex.split(command)[1:], "--out", str(tmp_path)]).exit_code == 0

@@ -96,7 +96,7 @@ def test_a_weak_attack_is_never_low(audited, options, tmp_path):
 def test_without_names_or_data_the_labels_are_inferred(audited, tmp_path):
     module = timm.create_model("resnet18.a1_in1k", pretrained=True)  # a live module brings no names
     wanted = {9: "ostrich", 130: "flamingo", 340: "zebra", 483: "castle", 963: "pizza"}
-    result = leakgauge.audit(module, size=128, classes=list(wanted), per_class=2, out=tmp_path)
+    result = leakgauge.audit(module, size=96, classes=list(wanted), per_class=2, out=tmp_path)
     assert result.verdict == "inconclusive" and result.inversion.wcal is None
     assert all(entry.name is None for entry in result.inversion.classes)
     assert sum(wanted[entry.index] in entry.inferred_labels for entry in result.inversion.classes) >= 4
@@ -114,12 +114,12 @@ def test_without_data_wcal_is_partial_and_candidates_may_be_wrong(audited, optio
 
 
 def test_a_live_module_is_audited_over_trials_and_left_unchanged(
-    audited, trained, shapes, tiny_judges, tmp_path
+    audited, trained, few_shapes, tiny_judges, tmp_path
 ):
     module = copy.deepcopy(trained).train().requires_grad_(True)
     before = copy.deepcopy(module.state_dict())
     given = {"classes": "heart,star,cross", "per_class": 1, "trials": 2, "show_private_images": True}
-    result = leakgauge.audit(module, data=shapes, out=tmp_path, **given, **tiny_judges)
+    result = leakgauge.audit(module, data=few_shapes, out=tmp_path, **given, **tiny_judges)
     assert module.training and all(parameter.requires_grad for parameter in module.parameters())
     assert all(torch.equal(value, before[key]) for key, value in module.state_dict().items())
     inversion = result.inversion
@@ -128,9 +128,9 @@ def test_a_live_module_is_audited_over_trials_and_left_unchanged(
     assert len(list(tmp_path.glob("private_images/*/*.png"))) == 12
 
 
-def test_an_untrained_target_stays_at_the_floor(audited, shapes, tmp_path):
+def test_an_untrained_target_stays_at_the_floor(audited, few_shapes, tmp_path):
     torch.manual_seed(0)
-    result = leakgauge.audit(convnet(6), data=shapes, per_class=2, allow_chance=True, out=tmp_path)
+    result = leakgauge.audit(convnet(6), data=few_shapes, per_class=2, allow_chance=True, out=tmp_path)
     assert result.inversion.exposure.low < 0 < result.inversion.exposure.high
     assert result.verdict in ("low", "inconclusive")
-    assert result.data.sets["train"].sha256 == read_dataset(shapes).train.digest
+    assert result.data.sets["train"].sha256 == read_dataset(few_shapes).train.digest

@@ -26,8 +26,8 @@ from leakgauge.result import AuditResult
 NAMES = ["<script>alert(1)</script>", "{{ 7*7 }}", "=1+1", "../../up", "[bold]x[/bold] :smile:", "a|b"]
 
 
-def test_odd_names_stay_text_everywhere(quick, shapes, tmp_path, browser):
-    data, out = shutil.copytree(shapes, tmp_path / "data"), tmp_path / "deep/out"
+def test_odd_names_stay_text_everywhere(quick, few_shapes, tmp_path, browser):
+    data, out = shutil.copytree(few_shapes, tmp_path / "data"), tmp_path / "deep/out"
     lines = [
         [str(file.relative_to(data)), NAMES[label]]
         for split in ("train", "test")
@@ -66,7 +66,7 @@ def test_odd_names_stay_text_everywhere(quick, shapes, tmp_path, browser):
 
 
 def test_no_real_pixel_or_credential_is_written_and_only_the_owner_can_read(
-    quick, shapes, tmp_path, monkeypatch
+    quick, few_shapes, tmp_path, monkeypatch
 ):
     for name in "AWS_SECRET_ACCESS_KEY", "OPENAI_API_KEY":
         monkeypatch.setenv(name, "hunter2-hunter2")
@@ -75,7 +75,7 @@ def test_no_real_pixel_or_credential_is_written_and_only_the_owner_can_read(
     try:
         leakgauge.audit(
             **quick,
-            data=shapes,
+            data=few_shapes,
             attack="fv,retrieval",
             membership_images=20,
             out=tmp_path / "out",
@@ -86,7 +86,7 @@ def test_no_real_pixel_or_credential_is_written_and_only_the_owner_can_read(
     written = list(tmp_path.rglob("*"))
     assert not [path for path in written if path.stat().st_mode & 0o077]
 
-    data = read_dataset(shapes)
+    data = read_dataset(few_shapes)
     real = to_tensor(
         [images[row] for images in (data.train, data.held_out) for row in range(len(images))], (32, 32)
     )

@@ -9,9 +9,7 @@ from leakgauge.models.loading import Stated, load_target
 
 
 def test_a_trained_checkpoint_needs_no_flags(shapes, tmp_path):
-    path = leakgauge.train(
-        arch="resnet18", pretrained=False, data=shapes, epochs=5, out=tmp_path / "m.safetensors"
-    )
+    path = leakgauge.train(arch="timm/test_resnet", data=shapes, epochs=8, out=tmp_path / "m.safetensors")
     target, data = load_target(str(path), None, Stated()), read_dataset(shapes)
     assert (target.labels, target.preprocessing.size, target.trained_on) == (
         data.classes,

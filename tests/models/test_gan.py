@@ -14,7 +14,7 @@ CPU = torch.device("cpu")
 
 @pytest.mark.parametrize("kind", training.KINDS)
 def test_a_prior_learns_its_images_and_resumes_to_the_same_weights(kind, shapes, monkeypatch):
-    monkeypatch.setattr(training, "STEPS_IN_A_STAGE", 15)
+    monkeypatch.setattr(training, "STEPS_IN_A_STAGE", 25)
     images, recipe, saved = read_dataset(shapes).held_out, GanRecipe(kind, 32, 30), []
     whole = fit_gan(
         images, recipe, CPU, save=lambda state: saved.append({k: v.clone() for k, v in state.items()})

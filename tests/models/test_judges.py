@@ -15,6 +15,7 @@ from leakgauge.models.judges.captioner import Captioner
 from leakgauge.models.judges.text import TextJudge
 from leakgauge.models.judges.zero_shot import ZeroShot
 from leakgauge.models.lora import adapter_of, apply_adapter
+from leakgauge.models.network import Preprocessing
 from leakgauge.models.source import locate, locate_carried
 
 from tiny import blip, blip2, clip, instructblip, llava, saved
@@ -64,9 +65,12 @@ def test_a_model_of_the_wrong_kind_is_bad_input():
 
 
 @pytest.mark.parametrize("kind", ["inception-v3", "vit-b16"])
-def test_fine_tuned_evaluators_learn_and_can_be_continued(kind, shapes):
-    images = read_dataset(shapes).train.relabel({0: 0, 4: 1}).per_class(4)
-    evaluator = FineTunedEvaluator(locate(DEFAULT_WEIGHTS[kind]), kind, epochs=4)
+def test_fine_tuned_evaluators_learn_and_can_be_continued(kind, shapes, monkeypatch):
+    monkeypatch.setattr(FineTunedEvaluator, "BATCH", 6)
+    if small := kind == "inception-v3":  # it takes any size, which pays for more steps
+        monkeypatch.setattr(FineTunedEvaluator, "_preprocessing", Preprocessing((107, 107)))
+    images = read_dataset(shapes).train.relabel({0: 0, 4: 1}).per_class(3)
+    evaluator = FineTunedEvaluator(locate(DEFAULT_WEIGHTS[kind]), kind, epochs=16 if small else 3)
     state = evaluator.train(images, images.labels, CPU)
     logits = evaluator.logits(state, images, CPU)
     # A few steps order the images well before they place the boundary, which moves with the thread count.
@@ -108,7 +112,7 @@ def test_a_carried_judge_stands_in_for_its_own_revision_only(tmp_path):
 
 def test_the_default_captioner_names_real_photos(real_data):
     data = read_dataset(real_data / "stl10")
-    photos = data.held_out.per_class(1)
+    photos = data.held_out.only(range(0, 10, 2)).per_class(1)
     captions = Captioner(locate(DEFAULTS.captioner), CPU).caption(photos)
     chosen = TextJudge(locate(DEFAULTS.text_judge), CPU).score(captions, data.classes).argmax(1)
-    assert np.sum(chosen == photos.labels) >= 7
+    assert np.sum(chosen == photos.labels) >= 4

@@ -55,10 +55,10 @@ def test_users_text_stays_text_and_a_result_cannot_embed_other_files(show, audit
     assert page.locator("img").count() == 17
 
 
-def test_a_redacted_report_has_no_image_caption_or_file_name(show, audited, checkpoint, shapes):
+def test_a_redacted_report_has_no_image_caption_or_file_name(show, audited, checkpoint, few_shapes):
     page = show(redact=True)
     assert page.locator("img, #classes figcaption").count() == 0
-    assert checkpoint.name not in page.content() and str(shapes) not in page.content()
+    assert checkpoint.name not in page.content() and str(few_shapes) not in page.content()
     assert ".png" not in page.content()
     assert page.inner_text("#wcal .value b") == percent(audited.inversion.wcal.value)
 
