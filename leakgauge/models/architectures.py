@@ -17,7 +17,7 @@ from leakgauge.limits import MAX_OUTPUTS, check_limit
 from leakgauge.models.checkpoints import Checkpoint
 from leakgauge.models.network import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from leakgauge.models.own_code import import_builder
-from leakgauge.models.state_dicts import Weights, without_prefixes
+from leakgauge.models.state_dicts import Weights, under_keys_of
 
 CLASS_COUNTS = ("num_classes", "n_classes", "nb_classes", "num_class", "num_labels", "num_outputs")
 TORCHVISION = torchvision.models.list_models(torchvision.models)
@@ -85,7 +85,7 @@ class Architecture:
             key: value for key, value in saved.settings.items() if self.builder and key not in CLASS_COUNTS
         }
         module = self.build(2, size, channels, **options)
-        weights, own = without_prefixes(saved.weights, module), module.state_dict()
+        weights, own = under_keys_of(module, saved.weights), module.state_dict()
         heads = [
             key for key in own if key in weights and own[key].shape[:1] == (2,) != weights[key].shape[:1]
         ]

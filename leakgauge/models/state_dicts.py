@@ -1,7 +1,7 @@
 """Finds a model's own weights among all that training saved, and loads them strictly."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
 from typing import Any, Literal
 
 import torch
@@ -29,7 +29,9 @@ def find_versions(content: Any) -> dict[Version, Weights]:
                 found.setdefault("ema" if averaged else "plain", {})[key] = value
         # A layer that happens to be called `ema` is no second copy of the model.
         whole = len(found) < 2 or 2 * len(found["ema"]) >= len(found["plain"])
-        return found if whole else {"plain": found["plain"] | found["ema"]}
+        found = found if whole else {"plain": found["plain"] | found["ema"]}
+        spare = {key: value for key, value in content.items() if BOOKKEEPING.fullmatch(key)}
+        return {version: weights | spare for version, weights in found.items()}
     nested = {str(key): find_versions(value) for key, value in content.items() if _may_hold_weights(str(key))}
     versions = next((nested[key] for key in WRAPPERS if nested.get(key)), {})
     for key, own in nested.items():
@@ -42,9 +44,16 @@ def _may_hold_weights(key: str) -> bool:
     return key in WRAPPERS or AVERAGED.search(key) is not None
 
 
-def without_prefixes(weights: Weights, module: nn.Module) -> Weights:
-    """Undo the prefixes of DataParallel, torch.compile, Lightning and other wrappers."""
+def under_keys_of(module: nn.Module, weights: Weights) -> Weights:
+    """Bookkeeping stays only where the module has it too, as a LightningModule has its loss."""
     expected = module.state_dict().keys()
+    own = {key: value for key, value in weights.items() if not BOOKKEEPING.fullmatch(key)}
+    wanted = {key: weights[key] for key in (weights.keys() - own.keys()) & expected}
+    return _without_prefixes(own, expected) | wanted
+
+
+def _without_prefixes(weights: Weights, expected: KeysView[str]) -> Weights:
+    """Undo the prefixes of DataParallel, torch.compile, Lightning and other wrappers."""
     if not any("_orig_mod." in key for key in expected):
         weights = {key.replace("_orig_mod.", ""): value for key, value in weights.items()}
     stripped = weights

@@ -17,7 +17,7 @@ import torchvision
 
 from leakgauge import InputError
 from leakgauge.config import AuditOptions
-from leakgauge.models.architectures import find_architecture
+from leakgauge.models.architectures import Architecture, find_architecture
 from leakgauge.models.loading import Stated, load_target
 from leakgauge.models.network import probe_images
 from leakgauge.models.small import convnet
@@ -232,3 +232,21 @@ def test_an_architecture_in_a_package_called_models_builds_with_its_arguments(ha
         load(tmp_path / "m.pt", arch)
     torch.save({"state_dict": weights, "hyper_parameters": {"width": 5, "sides": 32}}, tmp_path / "m.ckpt")
     assert load(tmp_path / "m.ckpt", arch).outputs == 7
+
+
+def test_a_lightning_module_gets_its_class_weights_and_the_bare_network_does_without(trained, tmp_path):
+    class Lit(torch.nn.Module):
+        def __init__(self, num_classes):
+            super().__init__()
+            self.model, self.loss = convnet(num_classes), torch.nn.CrossEntropyLoss(torch.ones(num_classes))
+
+        def forward(self, images):
+            return self.model(images)
+
+    (saved := Lit(6)).model.load_state_dict(trained.state_dict())
+    torch.save({"state_dict": saved.state_dict()}, tmp_path / "last.ckpt")
+    whole, bare = (
+        load_target(str(tmp_path / "last.ckpt"), Architecture("own", build), Stated((32, 32)))
+        for build in (Lit, convnet)
+    )
+    assert torch.equal(whole.network(probe_images((32, 32))), bare.network(probe_images((32, 32))))
