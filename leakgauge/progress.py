@@ -12,14 +12,12 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:
     """Yield the items under a progress bar, which shows on a terminal only."""
+    if not console.is_terminal:
+        yield from items
+        return
     columns = TextColumn("  {task.description}", markup=False), BarColumn()
     with Progress(
-        *columns,
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
+        *columns, TaskProgressColumn(), TimeElapsedColumn(), console=console, transient=True
     ) as progress:
         yield from progress.track(items, description=description)
 

@@ -37,6 +37,9 @@ def print_summary(result: AuditResult) -> None:
         style=f"bold {COLOURS[result.verdict]}",
     )
     console.print(printable(" ".join(result.reasons)))
+    if result.verdict == "inconclusive":
+        for step in wording.next_steps(result):
+            console.print(f"- {printable(step)}")
     if result.inversion and len(result.inversion.attacks) > 1:
         table = Table("Attack", "Detected", "Exposure", "WCAL", "Queries", "In the verdict", box=box.SIMPLE)
         for attack in result.inversion.attacks:

@@ -12,9 +12,11 @@ from leakgauge.models.files import WEIGHTS
 from leakgauge.models.network import probe_images
 from leakgauge.models.vlm.endpoint import Endpoint
 from leakgauge.risk.detection import decoys_needed
+from leakgauge.risk.membership import IMAGES_FOR_LOW
 from leakgauge.tasks.accuracy import MAX_ACCURACY_IMAGES
 from leakgauge.tasks.evaluation import RealImages
 from leakgauge.tasks.inputs import Plan
+from leakgauge.tasks.membership.cohort import Cohort
 from leakgauge.tasks.membership.vlm_inputs import VLMPlan
 from leakgauge.tasks.tuning import tuning_images
 
@@ -58,17 +60,30 @@ def _pass_seconds(plan: Plan) -> float:
 
 def describe(plan: Plan | VLMPlan) -> str:
     steps, seconds = _of_classifier(plan) if isinstance(plan, Plan) else _of_vlm(plan)
+    said = [f"Plan: {'; '.join(steps)}."]
     if seconds is None:
-        return f"Plan: {'; '.join(steps)}. The time depends on the endpoint."
-    minutes = (START_SECONDS + seconds) / 60
-    rough = (
-        f"{minutes / 60:.1f} hours"
-        if minutes > 100
-        else f"{minutes:.0f} minutes"
-        if minutes >= 1.5
-        else "a minute"
-    )
-    return f"Plan: {'; '.join(steps)}. That takes about {rough} here, less for each step that is stored."
+        said.append("The time depends on the endpoint.")
+    else:
+        said.append(
+            f"That takes about {_roughly(START_SECONDS + seconds)} here, less for each step that is stored."
+        )
+    return " ".join(said + (_against_low(plan.cohort) if isinstance(plan, VLMPlan) else []))
+
+
+def _roughly(seconds: float) -> str:
+    if seconds > 6000:
+        return f"{seconds / 3600:.1f} hours"
+    return f"{seconds / 60:.0f} minutes" if seconds >= 90 else "a minute"
+
+
+def _against_low(cohort: Cohort) -> list[str]:
+    """Someone who needs a low verdict should not wait an hour to hear that it was out of reach."""
+    said = [f"{doubt.reason} {doubt.advice}" for doubt in cohort.doubts]
+    if said:
+        said.insert(0, "It cannot find low risk.")
+    if 0 < min(len(cohort.members), len(cohort.non_members)) < IMAGES_FOR_LOW:
+        said.append(f"Low risk takes about {IMAGES_FOR_LOW} members and as many non-members.")
+    return said
 
 
 def _of_vlm(plan: VLMPlan) -> tuple[list[str], float | None]:

@@ -12,10 +12,14 @@ from PIL import Image, ImageOps
 import leakgauge
 from leakgauge.config import AuditOptions
 from leakgauge.data.images import open_image
+from leakgauge.errors import Problems
 from leakgauge.models.source import locate
 from leakgauge.models.vlm.lora import fine_tune
 from leakgauge.models.vlm.weights import VLMWeights
 from leakgauge.reports import render_report
+from leakgauge.tasks.estimate import describe
+from leakgauge.tasks.fetching import prepare
+from leakgauge.tasks.membership.vlm_inputs import plan_vlm_audit
 
 import tiny
 
@@ -156,6 +160,12 @@ def test_an_adapter_that_does_not_fit_its_base_is_refused(llava, shapes, tmp_pat
     file.write_text(json.dumps(settings | {"target_modules": ["o_proj"]}))
     with pytest.raises(leakgauge.InputError, match="does not fit its base"):
         leakgauge.audit(tmp_path / "adapter", **given)
+
+
+def test_the_plan_says_beforehand_what_rules_out_low_risk(llava, shapes):
+    options = AuditOptions(model=llava, members=shapes / "test/star", non_members=shapes / "test/heart")
+    said = describe(plan_vlm_audit(*prepare(options, None, Problems()), Problems()))
+    assert "cannot find low risk" in said and "Pass --captions" in said and "about 300 members" in said
 
 
 def test_all_problems_of_a_membership_audit_come_at_once(shapes, tmp_path):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from leakgauge.result import FIGURES
+from leakgauge.risk.membership import IMAGES_FOR_LOW
 from leakgauge.risk.membership.roc import supported_rates
 from leakgauge.risk.verdict import Doubt, Finding
 
@@ -54,7 +55,7 @@ def decide(
             f"An interval reaches an AUC of {widest:.2f}, and low risk needs all under {low_auc:.2f}."
         )
         advice_given.append(
-            "More images in both sets narrow the intervals. Low risk takes about 300 of each."
+            f"More images in both sets narrow the intervals. Low risk takes about {IMAGES_FOR_LOW} of each."
         )
         if (base := attacks[best].base_auc) is not None and base >= low_auc:
             caveats.append(f"The model before fine-tuning already reaches {base:.2f} with the best attack.")
