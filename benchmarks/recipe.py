@@ -168,6 +168,7 @@ def main(root: Path, out: Path, per_class: int, trained_on: int, steps: int) -> 
         inception.train(images, outputs, epochs=1)
         losses["stealing"] = right(inception.predict(private), private.labels)
 
+    np.savez_compressed(out / "recipe.npz", images=to_pixels(made), captions=texts)
     print("| Step | Recipe, seconds | Audit, seconds | Ratio |\n" + "|---" * 4 + "|")
     own = {step: sum(ours.timings[name] for name in parts) for step, parts in STEPS.items()}
     for step in STEPS:
