@@ -10,15 +10,14 @@ import multiprocessing
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import leakgauge  # isort: skip (it sets what torch reads on import)
-import psutil
 import yaml
+from measuring import measure_children
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -84,21 +83,6 @@ def deployment(home: Path, audits: dict) -> Iterator[Runner]:
         service.exits(0)
 
 
-def measured(work: Callable[..., object], *arguments: object) -> tuple[float, float]:
-    """Seconds, and the peak GB of the largest child process."""
-    started, peak = time.perf_counter(), 0
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(work, *arguments)
-        while not running.done():
-            for child in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    peak = max(peak, child.memory_info().rss)
-            with suppress(TimeoutError):
-                running.result(0.2)
-    running.result()
-    return time.perf_counter() - started, peak / 2**30
-
-
 def slowest_steps(store: str) -> str:
     from leakgauge.store import history, open_place
 
@@ -121,7 +105,7 @@ def time_rows(interface: Callable, rows: dict[str, tuple[str, dict]], home: Path
                 continue
             options = {"store": str(home / "store"), "out": str(outs.get(command, home / command))} | own
             options |= {"model": str(home / "audit")} if command == "report" else {}
-            seconds, peak = measured(run, name, command, options)
+            seconds, peak = measure_children(run, name, command, options)
             store = str(home / "store") if interface is deployment else options["store"]
             steps = slowest_steps(store) if command == "audit" else ""
             print(

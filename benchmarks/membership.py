@@ -16,7 +16,7 @@ import leakgauge  # isort: skip (it sets what torch reads on import)
 import httpx
 import numpy as np
 import torch
-from audits import measured
+from measuring import measure_command
 from PIL import Image
 from planted import MODEL, PROMPT, OnDisk, plant
 
@@ -135,7 +135,7 @@ class Bench:
                     "--out",
                     self.out / f"timing-{count}",
                 ]
-                seconds, peak = measured("audit", *words)
+                seconds, peak = measure_command("audit", *words)
             print(f"{2 * count} images: {seconds:.0f} s, {peak:.1f} GB", flush=True)
 
     def table(self) -> None:

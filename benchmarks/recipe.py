@@ -17,8 +17,8 @@ import peers
 import timm
 import torch
 import transformers
-from audits import measured
 from inversion import CPU, cifar
+from measuring import measure_command
 from PIL import Image
 
 from leakgauge.attacks import Attack, register
@@ -139,7 +139,7 @@ def main(root: Path, out: Path, per_class: int, trained_on: int, steps: int) -> 
 
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
     out.mkdir(parents=True)
-    total, peak = measured(
+    total, peak = measure_command(
         "audit",
         checkpoint,
         *flags,
