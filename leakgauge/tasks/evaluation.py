@@ -125,7 +125,12 @@ def evaluate_and_steal(run: Run, plan: Plan, made: Reconstructions, real: RealIm
     on_real, real_labels = stack([read_real]), labels(real.ceiling, plan.covered)
 
     def proxies(start: tuple[Artifact, int] | None, lessons: list[tuple[Inputs, list[int]]]) -> list[Payload]:
-        calls = [(evaluator, start, images, wanted, [private, ceiling]) for images, wanted in lessons]
+        """The result gives a held-out accuracy only for those that continue on reconstructions."""
+        tests = [
+            [private, ceiling] if start and n < plan.options.trials else [private]
+            for n in range(len(lessons))
+        ]
+        calls = [(evaluator, start, *lesson, own) for lesson, own in zip(lessons, tests, strict=True)]
         return [proxy.load() for proxy in train_proxy.map(run, calls)]
 
     decoys, trials = (
