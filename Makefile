@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/leakgauge demo
 
 test: .venv/installed-dev minio
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -23,6 +24,7 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 CPU = torch.device("cpu")
+SLOW = r"flows/|test_(cluster|judges|docs|attacks)\.py"
 SMALL = Preprocessing((32, 32))
 
 
@@ -44,7 +46,8 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture run in one process."""
+    """Tests that share a costly fixture run in one process. Slow ones go first, so that both end together."""
+    items.sort(key=lambda item: not ("audited" in item.fixturenames or re.search(SLOW, item.nodeid)))
     for item in items:
         item.add_marker(
             pytest.mark.xdist_group(

@@ -6,7 +6,6 @@ key is the hash of the step's name, its version and every argument, so no input 
 
 import errno
 import functools
-import gc
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -64,7 +63,6 @@ class Run:
         model = self.loaded.pop((kind, source), None)
         while len(self.loaded) >= self.models_kept:
             del self.loaded[next(iter(self.loaded))]
-            gc.collect()  # an encoder and the stand-in for its `forward` hold each other
         self.loaded[kind, source] = kind(source, self.device) if model is None else model
         return self.loaded[kind, source]
 

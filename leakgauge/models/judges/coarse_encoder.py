@@ -27,7 +27,9 @@ class CoarseEncoder:
     """Stands in for the encoder's `forward`."""
 
     def __init__(self, encoder: Any) -> None:
-        self.encoder = encoder
+        # Holding the encoder itself would make a cycle, which keeps an unloaded model in memory.
+        self.embed, self.layers = encoder.embeddings.patch_embedding, encoder.encoder
+        self.norm = encoder.post_layernorm
         places = encoder.embeddings.position_embedding.weight.detach()[None]
         self.places = _resampled(places, OWN_PATCHES, PATCHES, "bicubic")
         for layer in encoder.encoder.layers:
@@ -42,9 +44,9 @@ class CoarseEncoder:
 
     def _encode(self, pixels: Tensor) -> Tensor:
         smaller = F.interpolate(pixels.float(), 16 * PATCHES, mode="bilinear", antialias=True)
-        patches = self.encoder.embeddings.patch_embedding(smaller.to(pixels.dtype)).flatten(2).mT
-        tokens = self.encoder.encoder(patches.contiguous() + self.places).last_hidden_state
-        return _resampled(self.encoder.post_layernorm(tokens), PATCHES, OWN_PATCHES, "bilinear")
+        patches = self.embed(smaller.to(pixels.dtype)).flatten(2).mT
+        tokens = self.layers(patches.contiguous() + self.places).last_hidden_state
+        return _resampled(self.norm(tokens), PATCHES, OWN_PATCHES, "bilinear")
 
 
 def _resampled(tokens: Tensor, side: int, to: int, mode: str) -> Tensor:
