@@ -8,7 +8,6 @@ server for each row. Python is one session, so only its first row pays for those
 import argparse
 import multiprocessing
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import leakgauge  # isort: skip (it sets what torch reads on import)
 import yaml
-from measuring import measure_children
+from measuring import measure_children, measure_command
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -28,12 +27,7 @@ Runner = Callable[[str, str, dict], object]  # takes a row's name, command and o
 def command_line(home: Path, audits: dict) -> Iterator[Runner]:
     from servers import flags
 
-    def run(name: str, command: str, options: dict) -> None:
-        subprocess.run(
-            [sys.executable, "-m", "leakgauge", command, *flags(options)], stdout=sys.stderr, check=True
-        )
-
-    yield run
+    yield lambda name, command, options: measure_command(command, *flags(options))
 
 
 def call(command: str, options: dict) -> None:

@@ -60,10 +60,7 @@ class Latent:
             parameters /= parameters.square().mean(-1, keepdim=True).sqrt().clamp_min(1)
 
     def render(self, parameters: Tensor) -> Tensor:
-        parts = self.halving(
-            lambda count: [self._resized(self._draw(part)) for part in parameters.split(count)]
-        )
-        return torch.cat(parts).clamp(0, 1)
+        return self.halving.over(parameters, lambda part: self._resized(self._draw(part))).clamp(0, 1)
 
     def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
         with torch.enable_grad():
@@ -85,14 +82,10 @@ class Latent:
         One image of each output shares them, so no two images of an output start from the same draw.
         """
         own, halving = turns(outputs), Halving(images_in_a_pass(self.size, self.device))
-
-        def answers(pool: Tensor) -> Tensor:
-            return torch.cat(halving(lambda count: [ask(self.render(part)) for part in pool.split(count)]))
-
         starts = torch.empty(len(outputs), self.latents, device=self.device)
         for turn in range(int(own.max()) + 1):
             pool = self.start(tries)
-            scores = margins(answers(pool))
+            scores = margins(halving.over(pool, lambda part: ask(self.render(part))))
             starts[own == turn] = pool[scores[:, outputs[own == turn]].argmax(0)]
         return starts
 

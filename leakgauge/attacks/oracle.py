@@ -21,6 +21,6 @@ class Oracle:
         def ask(images: Tensor) -> Tensor:
             """(n, outputs) log-probabilities. With labels only, all of the probability is on one output."""
             self.queries += len(images)
-            return revealed(halving(lambda count: torch.cat(list(map(network, images.split(count))))), access)
+            return revealed(halving.over(images, network), access)
 
         self.ask = ask

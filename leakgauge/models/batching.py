@@ -41,6 +41,10 @@ class Halving:
                     raise
             self.size //= 2  # out here, the error no longer holds the failed batch's tensors
 
+    def over(self, rows: torch.Tensor, work: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        """The joined results for parts of the rows."""
+        return self(lambda size: torch.cat([work(part) for part in rows.split(size)]))
+
 
 def in_batches(count: int, size: int, description: str, work: Callable[[slice], T]) -> list[T]:
     """The results for slices that cover `count` rows in order, under a progress bar."""

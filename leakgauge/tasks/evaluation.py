@@ -124,13 +124,11 @@ def evaluate_and_steal(run: Run, plan: Plan, made: Reconstructions, real: RealIm
     *read, read_real = evaluate.map(run, [(evaluator, model, batch) for batch in (*batches, ceiling)])
     on_real, real_labels = stack([read_real]), labels(real.ceiling, plan.covered)
 
-    def proxies(start: tuple[Artifact, int] | None, lessons: list[tuple[Inputs, list[int]]]) -> list[Payload]:
-        """The result gives a held-out accuracy only for those that continue on reconstructions."""
-        tests = [
-            [private, ceiling] if start and n < plan.options.trials else [private]
-            for n in range(len(lessons))
-        ]
-        calls = [(evaluator, start, *lesson, own) for lesson, own in zip(lessons, tests, strict=True)]
+    def proxies(
+        start: tuple[Artifact, int] | None, lessons: list[tuple[Inputs, list[int], list[Inputs]]]
+    ) -> list[Payload]:
+        """A lesson is the images, their labels, and the sets that the proxy is then tested on."""
+        calls = [(evaluator, start, *lesson) for lesson in lessons]
         return [proxy.load() for proxy in train_proxy.map(run, calls)]
 
     decoys, trials = (
@@ -140,11 +138,12 @@ def evaluate_and_steal(run: Run, plan: Plan, made: Reconstructions, real: RealIm
     lessons = [chosen(trial & ~decoys) for trial in trials]
     *continued, on_noise, on_ceiling = proxies(
         (model, plan.options.proxy_steps),
-        [(images, [columns[group] for group in groups]) for images, groups in lessons]
-        + [(noisy, noise_labels), (ceiling, real_labels)],
+        [(images, [columns[group] for group in groups], [private, ceiling]) for images, groups in lessons]
+        + [(noisy, noise_labels, [private]), (ceiling, real_labels, [private])],
     )
     lessons = [chosen(trial | decoys) for trial in trials] + [(ceiling, labels(real.ceiling, plan.audited))]
-    alone = [proxy["0"] for proxy in proxies(None, lessons if len(columns) > 1 else [])]
+    tested = [(*lesson, [private]) for lesson in lessons if len(columns) > 1]
+    alone = [proxy["0"] for proxy in proxies(None, tested)]
     stealing = Stealing(
         private=np.array(labels(real.private, plan.audited)),
         columns=columns,
