@@ -13,6 +13,7 @@ MAX_AUDITS = 1000  # in one study
 MAX_YAML_BYTES = 2**20
 MAX_YAML_DEPTH = 20
 MAX_YAML_VALUES = 200_000  # with every alias written out
+ATTACK_NAME = "[a-z0-9-]+"  # it also names a folder
 
 
 def check_limit(subject: object, count: int, unit: str, limit: int) -> None:

@@ -10,6 +10,7 @@ import torch
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
+from leakgauge.collector import collect_less
 from leakgauge.data.folders import read_dataset
 from leakgauge.data.shapes import draw_dataset
 from leakgauge.models.network import Network, Preprocessing
@@ -30,6 +31,7 @@ SMALL = Preprocessing((32, 32))
 
 def pytest_configure(config):
     """Keep the tests out of the user's own Prefect history, store and buckets."""
+    collect_less()
     home = Path(tempfile.mkdtemp(prefix="leakgauge-tests-"))
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_", "LEAKGAUGE_CONFIG"))]:
@@ -125,12 +127,20 @@ def tiny_judges(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def quick(checkpoint, tiny_judges):
+def tiny_encoders(tmp_path_factory):
+    torch.manual_seed(0)
+    encoder = tiny.saved(tiny.dinov2(), tmp_path_factory.mktemp("encoder")).address
+    return {"evaluator_weights": encoder, "blind_encoder": encoder}
+
+
+@pytest.fixture(scope="session")
+def quick(checkpoint, tiny_judges, tiny_encoders):
     """Options for tests of all that surrounds an audit: a short attack, and tiny random judges."""
     target = {"model": str(checkpoint), "arch": "leakgauge.models.small:convnet", "size": 32}
     return (
         target
         | tiny_judges
+        | tiny_encoders
         | {"labels": "circle,cross,heart,square,star,triangle", "per_class": 2, "steps": 4}
     )
 

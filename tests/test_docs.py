@@ -89,11 +89,11 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def brief(folder, tiny_judges, monkeypatch):
+def brief(folder, tiny_judges, tiny_encoders, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
     counts = {"per_class": 1, "steps": 1, "queries": 40, "epochs": 1, "prior_steps": 1, "proxy_steps": 1}
-    return counts | tiny_judges | {"allow_chance": True}
+    return counts | tiny_judges | tiny_encoders | {"allow_chance": True}
 
 
 @pytest.mark.parametrize("line", commands())

@@ -61,6 +61,10 @@ def clip():
     return model, tf.CLIPProcessor(images, tf.CLIPTokenizer(vocabulary, []))
 
 
+def dinov2():
+    return tf.Dinov2Model(tf.Dinov2Config(**VISION | {"hidden_size": 64})), tf.BitImageProcessor()
+
+
 def llava():
     words = tokenizer()
     words.add_special_tokens({"additional_special_tokens": ["<image>"], "eos_token": "[SEP]"})

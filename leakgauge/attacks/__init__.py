@@ -12,6 +12,7 @@ from leakgauge.attacks import fv, fv_gan, gmi, labels_only, lucent, pixels, retr
 from leakgauge.attacks.oracle import Oracle
 from leakgauge.attacks.request import Request
 from leakgauge.errors import InputError
+from leakgauge.limits import ATTACK_NAME
 from leakgauge.models.device import seeded
 from leakgauge.models.target import ACCESS, Access, Target
 
@@ -50,7 +51,7 @@ def register(name: str, attack: Attack) -> None:
 
     Nothing shows whether its code has changed, so it never gets the images of an earlier registration.
     """
-    if name in _BUILT_IN or not re.fullmatch(r"[a-z0-9-]+", name):
+    if name in _BUILT_IN or not re.fullmatch(ATTACK_NAME, name):
         raise InputError(f"An attack needs a new name of small letters, digits and hyphens, not {name!r}.")
     ATTACKS[name] = attack._replace(version=secrets.token_hex())
 

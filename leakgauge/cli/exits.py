@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import typer
 
+from leakgauge.collector import collect_less
 from leakgauge.errors import InputError, first_line
 from leakgauge.progress import console
 from leakgauge.reports.wording import printable
@@ -16,6 +17,7 @@ from leakgauge.reports.wording import printable
 @contextmanager
 def exit_codes() -> Iterator[None]:
     """2 for bad input, and 3 for a run that could not finish."""
+    collect_less()
     # An orderly exit lets Prefect record how the run ended.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the script of a class name

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -24,6 +25,20 @@ class Pictures(Protocol):
 
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Image.Image: ...
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """Some rows of other pictures, each read when it is asked for."""
+
+    pictures: Pictures
+    rows: list[int]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Image.Image:
+        return self.pictures[self.rows[index]]
 
 
 def open_stored(file: Path | BinaryIO, name: object = "An image") -> Image.Image:

@@ -53,7 +53,11 @@ def run_audit(given: dict[str, Any], live: Live | None = None) -> AuditResult:
 def audit_in_flow(options: AuditOptions, model: Path | None) -> AuditResult:
     """For a deployment, whose flow run has started already."""
     plan = _plan(options, model, Problems())
-    return _audit(Run(open_store(options.store), plan.device), plan)
+    run = Run(open_store(options.store), plan.device)
+    try:
+        return _audit(run, plan)
+    finally:
+        run.loaded.clear()  # a nightly run goes on to other models
 
 
 def _plan(options: AuditOptions, model: Live | Path | None, problems: Problems) -> Plan | VLMPlan:

@@ -17,6 +17,7 @@ from prefect import flow, get_run_logger, tags
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed, State
 
+from leakgauge.collector import collect_less
 from leakgauge.errors import InputError, first_few, first_line
 from leakgauge.flows.watcher import AUDITED, ON_CHECKPOINT, REFUSED, Watcher
 from leakgauge.progress import console
@@ -111,6 +112,7 @@ def watch(seconds: float = 280) -> None:
 
 def _reported(model: str | None, audit: Callable[[Service, Model], State[None]]) -> State[None]:
     """Says on the console how the run ended. Bad input gets a state of its own, which is not retried."""
+    collect_less()
     try:
         service = configured_service()
         state = audit(service, service.model(model))

@@ -20,6 +20,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from leakgauge.collector import collect_less
 from leakgauge.flows.connection import origin, prefect_home
 
 # A bucket's contents are untrusted, and this origin also holds Prefect's API.
@@ -106,4 +107,5 @@ async def _run(server: uvicorn.Server) -> None:
 
 
 if __name__ == "__main__":
+    collect_less()
     serve(**json.loads(sys.argv[1]))

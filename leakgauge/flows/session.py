@@ -55,6 +55,7 @@ def run_flow(name: str, subject: str, run: Run, body: Callable[[], T]) -> T:
         )
     finally:
         _BODY.reset(token)
+        run.loaded.clear()  # Prefect's objects hold the run for a while yet
     return results[0]
 
 

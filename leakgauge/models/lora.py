@@ -1,6 +1,7 @@
 """Fine-tunes part of a large model through LoRA (Hu et al. 2021), with peft."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from leakgauge.digests import seed_of
+from leakgauge.models.batching import Halving
 from leakgauge.models.device import mixed_precision, seeded
 from leakgauge.progress import track
 
@@ -51,14 +53,20 @@ def train_lora(
         for lora, rate in ((True, LORA_RATE), (False, FULL_RATE))
     ]
     optimiser = torch.optim.AdamW(groups, fused=True)
+    halving = Halving(BATCH)
+
+    def backward(rows: Tensor, at_once: int) -> None:
+        optimiser.zero_grad()
+        for part in rows.split(at_once):
+            with mixed_precision(device):
+                value = loss(part.tolist())
+            (value * (len(part) / len(rows))).backward()
+
     for epoch in range(epochs):
         with seeded(seed_of(seed, epoch), device):
             order = torch.randperm(count).split(BATCH)
         for rows in track(order, f"Fine-tuning, epoch {epoch + 1} of {epochs}"):
-            with mixed_precision(device):
-                value = loss(rows.tolist())
-            optimiser.zero_grad()
-            value.backward()
+            halving(partial(backward, rows))
             optimiser.step()
         yield adapted
 

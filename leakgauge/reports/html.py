@@ -9,10 +9,11 @@ import jinja2
 from PIL import Image
 
 from leakgauge.comparison import as_earlier
+from leakgauge.limits import ATTACK_NAME
 from leakgauge.reports import commands, plots, tables, wording
 from leakgauge.result import AuditResult
 
-IMAGE_NAME = re.compile(r"(reconstructions|private_images|attacks/[a-z0-9-]+)/\d+/\d+\.png")
+IMAGE_NAME = re.compile(rf"(reconstructions|private_images|attacks/{ATTACK_NAME})/\d+/\d+\.png")
 THUMBNAIL = 224
 CLASSES_SHOWN = 30  # with their images, which keeps the report under 20 MB; the rest go in a table
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from leakgauge.limits import ATTACK_NAME
 from leakgauge.private_files import UNFINISHED
 from leakgauge.result import AuditResult
 from leakgauge.store.base import Place, upload_folder
@@ -16,7 +17,7 @@ from leakgauge.study_result import StudyResult
 
 RECORDS = ("result.json", "study.json")
 SHARED_FOLDERS = ("attacks", "audits")  # common names, so only our own entries in them are touched
-OUR_FOLDER = re.compile(r"reconstructions|(attacks|audits)/[a-z0-9-]+")
+OUR_FOLDER = re.compile(rf"reconstructions|attacks/{ATTACK_NAME}|audits/\d+")
 
 
 def install(folder: Path, out: Place) -> None:

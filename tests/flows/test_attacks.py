@@ -113,7 +113,9 @@ def test_the_report_gives_a_command_that_tunes_judges_who_cannot_read_the_classe
     )
 
 
-def test_undersampled_coarse_training_counts_only_the_images_that_it_used(tiny_judges, shapes, tmp_path):
+def test_undersampled_coarse_training_counts_only_the_images_that_it_used(
+    tiny_judges, tiny_encoders, shapes, tmp_path
+):
     coarse = dict.fromkeys(read_dataset(shapes).classes, "angular") | {"circle": "round", "cross": "-"}
     options = {"arch": "leakgauge.models.small:convnet", "data": shapes, "coarse": coarse}
     model = leakgauge.train(**options, undersample=True, epochs=5, out=tmp_path / "m.safetensors")
@@ -121,6 +123,7 @@ def test_undersampled_coarse_training_counts_only_the_images_that_it_used(tiny_j
         model,
         **options,
         **tiny_judges,
+        **tiny_encoders,
         per_class=1,
         steps=2,
         membership="none",

@@ -170,12 +170,15 @@ def test_the_plan_says_beforehand_what_rules_out_low_risk(llava, shapes):
 
 def test_all_problems_of_a_membership_audit_come_at_once(shapes, tmp_path):
     with pytest.raises(leakgauge.InputError) as refused:
-        leakgauge.audit(DEFAULTS.text_judge, members=tmp_path, membership="agu-kl", arch="resnet18")
+        leakgauge.audit(
+            DEFAULTS.text_judge, members=tmp_path, membership="agu-kl", arch="resnet18", threshold=1
+        )
     for part in (
         "not a vision-language",
         "no readable images",
         "Did you mean 'aug-kl'",
         "--arch is for",
+        "--threshold needs",
         "--non-members",
     ):
         assert part in str(refused.value)

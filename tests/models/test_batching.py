@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -12,7 +13,10 @@ from leakgauge.attacks import run_attack
 from leakgauge.attacks.request import Request
 from leakgauge.data.folders import read_dataset
 from leakgauge.models.batching import in_batches
+from leakgauge.models.gan.networks import Generator
 from leakgauge.models.gan.smooth import smooth_gan
+from leakgauge.models.gan.training import GanRecipe, fit_gan
+from leakgauge.models.lora import adapter_of, train_lora
 from leakgauge.models.network import Network, Preprocessing
 from leakgauge.models.training import Recipe, fit
 
@@ -72,3 +76,28 @@ def test_training_in_parts_takes_the_same_steps(shapes):
         fit(network, images, images.labels, (8, 8), Recipe(2, 1e-2, 24), CPU)
         weights.append(network.module.inner[1].weight)
     assert (weights[0] - weights[1]).norm() < 0.1 * (weights[1] - start[1].weight).norm()
+
+
+def test_lora_in_parts_takes_the_same_steps():
+    inputs, start = torch.randn(8, 5), nn.Sequential(nn.Linear(5, 3))
+
+    def adapter(room):
+        model = Cramped(start, room)
+        model.get_output_embeddings = lambda: None
+        *_, adapted = train_lora(model, [model], lambda rows: model(inputs[rows]).square().mean(), 8, 3, 0)
+        return np.concatenate([value.ravel() for name, value in adapter_of(adapted).items() if "_B" in name])
+
+    roomy = adapter(999)
+    assert np.linalg.norm(adapter(1) - roomy) < 0.1 * np.linalg.norm(roomy)
+
+
+def test_a_prior_trains_in_smaller_batches(shapes, monkeypatch):
+    sizes, forward = [], Generator.forward
+
+    def cramped(generator, latents):
+        sizes.append(len(latents))
+        return forward(generator, Cramped(nn.Identity(), 9)(latents))
+
+    monkeypatch.setattr(Generator, "forward", cramped)
+    weights = fit_gan(read_dataset(shapes).held_out, GanRecipe("dcgan", 32, 2), CPU)
+    assert sizes[:4] == [32, 16, 8, 8] and all(value.isfinite().all() for value in weights.values())

@@ -1,6 +1,8 @@
 """Real weights where they are small and at hand, and tiny random models for the other families."""
 
+import gc
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -17,6 +19,8 @@ from leakgauge.models.judges.zero_shot import ZeroShot
 from leakgauge.models.lora import adapter_of, apply_adapter
 from leakgauge.models.network import Preprocessing
 from leakgauge.models.source import locate, locate_carried
+from leakgauge.models.vlm.local import VLM
+from leakgauge.models.vlm.weights import VLMWeights
 
 from tiny import blip, blip2, clip, instructblip, llava, saved
 
@@ -88,6 +92,19 @@ def test_each_captioner_family_takes_an_adapter_that_changes_its_answers(family,
     before = (judge := Captioner(source, CPU)).caption(pictures)
     apply_adapter(judge.model, adapter)
     assert judge.caption(pictures) != before
+
+
+def test_an_unloaded_vlm_is_freed_without_a_collection(pictures, tmp_path):
+    source = saved(llava(), tmp_path)
+    gc.disable()
+    try:
+        vlm = VLM(VLMWeights(source), CPU)
+        vlm.embed(vlm.inputs([pictures[0]], "?"))
+        weights = list(map(weakref.ref, vlm.model.parameters()))
+        del vlm
+        assert all(weight() is None for weight in weights)
+    finally:
+        gc.enable()
 
 
 def test_a_fine_tuned_zero_shot_judge_learns_names_that_mean_nothing(shapes):

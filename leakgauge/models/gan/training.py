@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from leakgauge.data.images import Pictures
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError
+from leakgauge.models.batching import Halving
 from leakgauge.models.device import mixed_precision, seeded
 from leakgauge.models.gan.networks import LATENTS, new_gan
 from leakgauge.models.state_dicts import Weights
@@ -87,28 +88,34 @@ def fit_gan(
         loss.backward(inputs=learner)
         optimiser.step()
 
+    def take_step(batch: int) -> Tensor:
+        for turn in reversed(range(kind.critic_steps)):
+            real = read(torch.randint(len(pictures), (batch,)))
+            if recipe.flip:
+                real[::2] = real[::2].flip(3)
+            with mixed_precision(device), torch.set_grad_enabled(turn == 0):
+                fake = _augmented(generator(torch.randn(batch, LATENTS, device=device)))
+            with mixed_precision(device):
+                loss = kind.critic_loss(critic, _augmented(real), fake.detach())
+            learn(learners[1], loss)
+        with mixed_precision(device):
+            loss = kind.generator_loss(critic(fake))
+        learn(learners[0], loss)
+        return loss
+
+    halving = Halving(BATCH)
     for stage in track(range(done, -(-recipe.steps // STEPS_IN_A_STAGE)), "Training the prior"):
         with seeded(seed_of(recipe.seed, stage), device):
             for step in range(recipe.steps)[stage * STEPS_IN_A_STAGE :][:STEPS_IN_A_STAGE]:
-                for turn in reversed(range(kind.critic_steps)):
-                    real = read(torch.randint(len(pictures), (BATCH,)))
-                    if recipe.flip:
-                        real[::2] = real[::2].flip(3)
-                    with mixed_precision(device), torch.set_grad_enabled(turn == 0):
-                        fake = _augmented(generator(torch.randn(BATCH, LATENTS, device=device)))
-                    with mixed_precision(device):
-                        loss = kind.critic_loss(critic, _augmented(real), fake.detach())
-                    learn(learners[1], loss)
-                with mixed_precision(device):
-                    loss = kind.generator_loss(critic(fake))
-                learn(learners[0], loss)
+                loss = halving(take_step)
                 average = torch.optim.swa_utils.get_ema_multi_avg_fn(min(AVERAGE, step / (step + 10)))
                 average(list(kept["generator"].parameters()), learners[0], None)
         if not loss.isfinite():
             raise InputError(f"The {recipe.kind} prior diverged. Try another --seed or --prior.")
         save(snapshot(state, optimiser, stage + 1))
     with seeded(recipe.seed, device):
-        torch.optim.swa_utils.update_bn(torch.randn(16, 128, LATENTS, device=device), kept["generator"])
+        latents = torch.randn(2048, LATENTS, device=device)
+        Halving(128)(lambda size: torch.optim.swa_utils.update_bn(latents.split(size), kept["generator"]))
     return {name: value.cpu() for name, value in kept.state_dict().items()}
 
 
@@ -121,6 +128,6 @@ def _augmented(images: Tensor) -> Tensor:
     return torch.cat(
         [
             F.pad(part, (x, -x, y, -y), value=0.5)
-            for part, (x, y) in zip(jittered.chunk(4), shifts, strict=True)
+            for part, (x, y) in zip(jittered.chunk(4), shifts, strict=False)
         ]
     )

@@ -1,5 +1,7 @@
 """Makes a vision encoder remember its answers, so that an image is encoded once however often it is read."""
 
+import inspect
+import weakref
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
@@ -19,7 +21,10 @@ class Remembering:
 
     def __init__(self, encoder: nn.Module, variant: Callable[[], bool]) -> None:
         """`variant` tells whether an adapter changes the encoder at the moment."""
-        self.encode, self.weights, self.variant = encoder.forward, weights_digest(encoder), variant
+        # Holding the encoder's own method would make a cycle, which keeps an unloaded model in memory.
+        forward = encoder.forward
+        self.encode: Any = weakref.WeakMethod(forward) if inspect.ismethod(forward) else lambda: forward
+        self.weights, self.variant = weights_digest(encoder), variant
         self.last: Any = None
         encoder.forward = self
 
@@ -39,7 +44,7 @@ class Remembering:
             if key not in SEEN:
                 own_args, own_kwargs = pytree.tree_unflatten(own, shape)
                 with torch.no_grad():
-                    SEEN[key] = self.encode(*own_args, **own_kwargs)
+                    SEEN[key] = self.encode()(*own_args, **own_kwargs)
             answers.append(SEEN[key])
         self.last = pytree.tree_map(lambda *parts: None if parts[0] is None else torch.cat(parts), *answers)
         return self.last

@@ -1,6 +1,7 @@
 """A Hugging Face vision-language model, with or without a LoRA adapter."""
 
 import inspect
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -48,7 +49,8 @@ class VLM:
         if frozen_encoder:
             encoder = self.model.get_encoder("image")
             touched = any("lora_" in key or "modules_to_save" in key for key in encoder.state_dict())
-            self.encoder = Remembering(encoder, lambda: touched and self.adapter_on)
+            own = weakref.proxy(self)
+            self.encoder = Remembering(encoder, lambda: touched and own.adapter_on)
 
         probes = [self.inputs([Image.new("RGB", size)], "?") for size in ((300, 300), (900, 500))]
         lengths = {probe["input_ids"].shape[1] for probe in probes}

@@ -11,7 +11,7 @@ from leakgauge.config import AuditOptions
 from leakgauge.data.folders import name_under
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.name_lists import read_choices
-from leakgauge.errors import InputError
+from leakgauge.errors import InputError, Problems
 from leakgauge.risk.detection import Floats
 from leakgauge.risk.verdict import Doubt
 
@@ -62,14 +62,17 @@ def choose_families(options: AuditOptions, kind: Kind) -> tuple[str, ...]:
         "all": possible,
         "none": [],
     }
-    named = read_choices(options.membership, [*groups, *possible], "--membership")
+    problems = Problems()
+    named = problems.attempt(read_choices, options.membership, [*groups, *possible], "--membership")
+    if options.threshold is not None and not options.query_attack:
+        problems.add("--threshold needs --query-attack, since each attack has its own scale.")
+    if named is None or problems.found:
+        raise problems.error()
     chosen = {family for name in named for family in groups.get(name, [name])}
     if options.reference_models and kind == "classifier" and not chosen & {"rmia", "lira"}:
         chosen |= {"rmia", "lira"}
     if not options.captions:
         chosen.discard("caption")
-    if options.threshold is not None and not options.query_attack:
-        raise InputError("--threshold needs --query-attack, since each attack has its own scale.")
     if not chosen and (kind != "classifier" or options.query):
         raise InputError(f"--membership {options.membership} leaves no attack to run.")
     families = tuple(name for name in FAMILIES if name in chosen)
