@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -18,6 +19,7 @@ THUMBNAIL = 224
 CLASSES_SHOWN = 30  # with their images, which keeps the report under 20 MB; the rest go in a table
 
 
+@cache
 def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("leakgauge.reports"),

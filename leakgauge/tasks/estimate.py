@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
+from functools import cache
 
 import torch
 
 from leakgauge.attacks import ATTACKS, CONTROL
-from leakgauge.models.batching import images_in_a_pass
+from leakgauge.models.batching import batch_on, images_in_a_pass
 from leakgauge.models.device import fast_dtype
 from leakgauge.models.files import WEIGHTS
 from leakgauge.models.network import probe_images
@@ -42,10 +43,12 @@ def _seconds(work: Callable[[], torch.Tensor]) -> float:
     return min(times)
 
 
+@cache
 def _gflops(device: torch.device) -> float:
     matrix = torch.ones(2048, 2048, dtype=fast_dtype(device), device=device)
     share = 1 if matrix.dtype == torch.float32 else BFLOAT16_SHARE
-    return share * 2 * 2048**3 / 1e9 / _seconds(lambda: matrix @ matrix)
+    rows = matrix[: batch_on(device, 512)]
+    return share * 2 * len(rows) * 2048**2 / 1e9 / _seconds(lambda: rows @ matrix)
 
 
 def _pass_seconds(plan: Plan) -> float:
