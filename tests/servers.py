@@ -120,7 +120,8 @@ class Api:
     """Prefect's REST API. A client of its own keeps the settings of this process as they are."""
 
     def __init__(self, url, **more):
-        self.url, self.client = url, httpx.Client(base_url=url, timeout=60, **more)
+        fresh = httpx.Limits(max_keepalive_connections=0)  # the server may drop one that we would reuse
+        self.url, self.client = url, httpx.Client(base_url=url, timeout=60, limits=fresh, **more)
 
     def post(self, path, **body):
         return self._ask("POST", path, json=body)
