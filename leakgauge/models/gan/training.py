@@ -128,6 +128,6 @@ def _augmented(images: Tensor) -> Tensor:
     return torch.cat(
         [
             F.pad(part, (x, -x, y, -y), value=0.5)
-            for part, (x, y) in zip(jittered.chunk(4), shifts, strict=False)
+            for part, (x, y) in zip(jittered.tensor_split(4), shifts, strict=True)
         ]
     )
