@@ -76,7 +76,7 @@ UNRELATED = [
 
 
 @dataclasses.dataclass
-class Subject:
+class Classifier:
     family: str
     module: nn.Module
     size: int
@@ -84,7 +84,7 @@ class Subject:
     true_names: list[str] | None = None
 
 
-def subjects(root: Path, data: Dataset) -> Iterator[Subject]:
+def subjects(root: Path, data: Dataset) -> Iterator[Classifier]:
     published = cifar(root).target.network.module
     for classes in 2, 3, 10:
         with seeded(classes):
@@ -95,9 +95,9 @@ def subjects(root: Path, data: Dataset) -> Iterator[Subject]:
             same_domain.linear = nn.Linear(64, classes)
             chosen = torch.randperm(10)[:classes].sort().values.tolist()
             small = convnet(classes)
-        yield from (Subject("untrained", module, 32, classes) for module in fresh)
-        yield Subject("pretrained, random head", imagenet, 64, classes)
-        yield Subject("pretrained, random head", same_domain, 32, classes)
+        yield from (Classifier("untrained", module, 32, classes) for module in fresh)
+        yield Classifier("pretrained, random head", imagenet, 64, classes)
+        yield Classifier("pretrained, random head", same_domain, 32, classes)
 
         names = [data.classes[output] for output in chosen]
         images = data.held_out.relabel({output: place for place, output in enumerate(chosen)})
@@ -107,7 +107,7 @@ def subjects(root: Path, data: Dataset) -> Iterator[Subject]:
             {key: value[chosen] for key, value in published.linear.state_dict().items()}
         )
         yield from (
-            Subject("trained, unrelated names", module, 32, classes, names) for module in (small, kept)
+            Classifier("trained, unrelated names", module, 32, classes, names) for module in (small, kept)
         )
 
 
@@ -121,11 +121,11 @@ class Bench:
     def features(self, images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
         return self.backbone.features(images), np.array(images.labels)
 
-    def read(self, subject: Subject) -> functools.partial[Evidence]:
+    def read(self, subject: Classifier) -> functools.partial[Evidence]:
         """Attack and judge once, under every name that a case could draw."""
         options = AuditOptions(size=subject.size, per_class=10 if subject.classes < 10 else 5)
         plan = plan_audit(options, subject.module, Problems())
-        target, plan = plan.subject.target, plan.inversion
+        target, plan = plan.classifier.target, plan.inversion
         made = reconstruct(self.run, plan, target, "fv", None)
         judged = judge(self.run, dataclasses.replace(plan, names=self.names), stock_judges(plan), made, [])
         return functools.partial(self.evidence, made, judged, self.backbone.features(made))

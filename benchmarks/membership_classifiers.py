@@ -29,7 +29,7 @@ def main(data: Path, out: Path, seed: int) -> None:
 
 
 def report(name: str, plan) -> None:
-    run = Run(open_store(plan.setting.options.store), plan.setting.device)
+    run = Run(open_store(plan.inputs.options.store), plan.inputs.device)
 
     def steps():
         ready = plan.make_ready(run)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from planted import MODEL, PROMPT
 
-from leakgauge.attacks.membership import LIKELIHOODS, corruptions, likelihood
+from leakgauge.attacks.membership import corruptions, likelihood
 from leakgauge.attacks.membership.white_box import Asked, Attacker, patch_similarity
 from leakgauge.data.images import open_image
 from leakgauge.models.checkpoints.source import locate
@@ -23,6 +23,7 @@ from leakgauge.models.vlm.local import VLM
 from leakgauge.models.vlm.weights import VLMTarget, VLMWeights
 
 CPU = torch.device("cpu")
+LIKELIHOODS = ("perplexity", "min_k", "max_prob_gap", "max_renyi", "mod_renyi")
 FAMILIES = (*corruptions.PAPER, "icimia-text", "likelihood", "aug-kl")
 
 
@@ -73,9 +74,10 @@ def main(data: Path, count: int, looped: int) -> None:
     theirs = [plain(vlm, image) for image in images[:looped]]
     alone = (time.perf_counter() - started) / looped
     print(f"Each image: {together:.1f} s ({peak:.1f} GB), looped {alone:.1f} s: {alone / together:.1f}x")
-    same = [row for row in range(looped) if ours["text/original"][row] == theirs[row]["text/original"]]
+    descriptions = ours.descriptions[corruptions.ORIGINAL]
+    same = [row for row in range(looped) if descriptions[row] == theirs[row]["text/original"]]
     numbers = [name for name in theirs[0] if not name.startswith("text/")]
-    errors = [abs(ours[name][row] / theirs[row][name] - 1) for name in numbers for row in same]
+    errors = [abs(ours.scores[name][row] / theirs[row][name] - 1) for name in numbers for row in same]
     print(
         f"{len(same)} of {looped} descriptions are the same. Relative differences in {len(numbers)} scores:"
     )

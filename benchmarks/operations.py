@@ -21,10 +21,10 @@ def load_judges() -> None:
     import torch
 
     from leakgauge.config import AuditOptions
+    from leakgauge.flows.cluster import _LOADED
     from leakgauge.models.checkpoints.source import locate
     from leakgauge.models.judges.captioner import Captioner
     from leakgauge.models.judges.zero_shot import ZeroShot
-    from leakgauge.tasks.cluster import _LOADED
 
     cpu, names = (
         torch.device("cpu"),

@@ -1,10 +1,10 @@
 """What changed between two audits, and whether they can be ranked at all."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from leakgauge.errors import InputError
-from leakgauge.result import AuditResult, Check, EarlierAudit, Gate, Inversion, Measure, Verdict
+from leakgauge.result import SECTIONS, AuditResult, Check, EarlierAudit, Gate, Inversion, Measure, Verdict
 
 SEVERITY: dict[Verdict, int] = {"low": 0, "inconclusive": 1, "medium": 2, "high": 3}
 Direction = Literal["worse", "better", "within the intervals"]
@@ -59,9 +59,9 @@ def differences(old: AuditResult, new: AuditResult) -> list[str]:
     return [part for part in one if one[part] != other[part]]
 
 
-def changes(old: AuditResult, new: AuditResult, by_class: bool = False) -> list[Change]:
-    """For audits of one set-up."""
-    before, after = old.measures(by_class), new.measures(by_class)
+def changes(old: AuditResult, new: AuditResult, among: Collection[str] = SECTIONS) -> list[Change]:
+    """In every measure of those sections and of each class, for audits of one set-up."""
+    before, after = (result.measures(by_class=True, among=among) for result in (old, new))
     return [Change(name, before[name], measure) for name, measure in after.items() if name in before]
 
 
@@ -89,29 +89,20 @@ def new_risks(baseline: AuditResult, result: AuditResult, section: str) -> list[
     ]
     said += [
         f"{change.name} rose from {change.old.value:.0%} to {change.new.value:.0%}, beyond the intervals."
-        for change in changes(baseline, result, by_class=True)
-        if change.direction == "worse" and change.name.partition(".")[0] in names
+        for change in changes(baseline, result, names)
+        if change.direction == "worse"
     ]
-    old, new = baseline.inversion, result.inversion
-    if old and new and "inversion" in names:
-        said += _newly_exposed_classes(old, new, result.options["exposure_bands"])
-    if (
-        old
-        and new
-        and section != "membership"
-        and _shows_single_images(new)
-        and not _shows_single_images(old)
-    ):
-        said.append("The reconstructions now resemble single training images.")
+    if (old := baseline.inversion) and (new := result.inversion):
+        if "inversion" in names:
+            said += _newly_exposed_classes(old, new, result.options["exposure_bands"])
+        # Single images count overall even where the classes are public.
+        if section != "membership" and new.shows_single_images and not old.shows_single_images:
+            said.append("The reconstructions now resemble single training images.")
     return said
 
 
 def _verdicts(result: AuditResult) -> dict[str, Verdict]:
     return {"overall": result.verdict} | {name: part.verdict for name, part in result.sections().items()}
-
-
-def _shows_single_images(inversion: Inversion) -> bool:
-    return any(attack.records and attack.records.detected for attack in inversion.attacks)
 
 
 def _newly_exposed_classes(old: Inversion, new: Inversion, bands: list[float]) -> list[str]:

@@ -1,6 +1,8 @@
 """The typed, versioned record of an audit. Every report is made from it. Fractions run from 0 to 1."""
 
+from collections.abc import Collection
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +13,7 @@ from leakgauge.errors import InputError
 
 Verdict = Literal["high", "medium", "inconclusive", "low"]
 Band = Literal["high", "medium", "low"]
+SECTIONS = ("inversion", "membership")  # by their field in the result
 FIGURES = ("auc", "tpr_at_5_fpr", "tpr_at_1_fpr", "tpr_at_01_fpr")  # of a membership attack
 
 
@@ -161,6 +164,18 @@ class Inversion(Record):
     """On the same images."""
     classes: list[ClassResult]
 
+    @property
+    def shows_single_images(self) -> bool:
+        return any(attack.records and attack.records.detected for attack in self.attacks)
+
+    def measures(self, by_class: bool) -> dict[str, Measure | None]:
+        """By their path in the section, the headline first."""
+        found = {"exposure": self.exposure, "wcal": self.wcal}
+        found |= {f"losses.{name}": measure for name, measure in self.losses}
+        if by_class:
+            found |= {f"classes.{entry.index} ({entry.name})": entry.wcal for entry in self.classes}
+        return found
+
     def worst_first(self) -> list[ClassResult]:
         def severity(entry: ClassResult) -> float:
             if entry.exposure:
@@ -273,6 +288,9 @@ class Membership(Record):
     most_exposed: list[ExposedImage] = []
     queries: Queries | None = None
 
+    def measures(self, by_class: bool) -> dict[str, Measure | None]:
+        return {"auc": self.auc, "tpr_at_5_fpr": self.tpr_at_5_fpr}
+
 
 class PreprocessingRecord(Record):
     resize: str
@@ -366,8 +384,8 @@ class AuditResult(Record):
     reasons: list[str]
     not_tested: list[NotTested]
     target: TargetRecord
-    inversion: Inversion | None
-    membership: Membership | None
+    inversion: Inversion | None = None
+    membership: Membership | None = None
     timings: dict[str, float]
     """Seconds that this run spent on each step."""
     attack_seconds: dict[str, float] = {}
@@ -386,37 +404,26 @@ class AuditResult(Record):
     gate: Gate | None = None
 
     def sections(self) -> dict[str, Inversion | Membership]:
-        found: dict[str, Inversion | Membership | None] = {
-            "inversion": self.inversion,
-            "membership": self.membership,
-        }
-        return {name: section for name, section in found.items() if section}
+        return {name: section for name in SECTIONS if (section := getattr(self, name))}
 
     def counted_sections(self) -> list[str]:
         """Those that the overall verdict rests on."""
         return [
-            name
-            for name in self.sections()
-            if not (name == "inversion" and self.options["classes_are_public"])
+            name for name in self.sections() if name != "inversion" or not self.options["classes_are_public"]
         ]
 
-    def measures(self, by_class: bool = False) -> dict[str, Measure]:
-        """What was measured, by its path in the result."""
-        found: dict[str, Measure | None] = {}
-        if inversion := self.inversion:
-            found |= {"inversion.exposure": inversion.exposure, "inversion.wcal": inversion.wcal}
-            found |= {f"inversion.losses.{name}": measure for name, measure in inversion.losses}
-            found |= {
-                f"inversion.classes.{c.index} ({c.name})": c.wcal for c in inversion.classes if by_class
-            }
-        if membership := self.membership:
-            found |= {"membership.auc": membership.auc, "membership.tpr_at_5_fpr": membership.tpr_at_5_fpr}
-        return {name: measure for name, measure in found.items() if measure}
+    def measures(self, by_class: bool = False, among: Collection[str] = SECTIONS) -> dict[str, Measure]:
+        """What was measured in those sections, by its path in the result."""
+        return {
+            f"{name}.{path}": measure
+            for name, section in self.sections().items()
+            for path, measure in section.measures(by_class).items()
+            if measure and name in among
+        }
 
     def headlines(self) -> dict[str, Measure]:
         """The first measure of each section."""
-        firsts = {name.partition(".")[0]: (name, m) for name, m in reversed(self.measures().items())}
-        return dict(reversed(firsts.values()))
+        return dict(first for name in SECTIONS for first in islice(self.measures(among=[name]).items(), 1))
 
     @classmethod
     def read(cls, path: str | Path) -> AuditResult:

@@ -29,7 +29,7 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 CPU = torch.device("cpu")
-SLOW = r"flows/|test_(cluster|judges|docs|attacks)\.py"
+SLOW = r"flows/|test_(judges|docs|attacks)\.py"
 SMALL = Preprocessing((32, 32))
 
 

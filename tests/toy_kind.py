@@ -1,14 +1,14 @@
 """A whole kind of model, outside the package: a search index that stores small copies of its images."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from leakgauge.config.kinds import MemberFolderOptions
 from leakgauge.digests import file_digest
 from leakgauge.kinds.contract import Kind, Plan, Ready
 from leakgauge.planning.judges import locate_judges
-from leakgauge.result import DataRecord, TargetRecord
+from leakgauge.result import DataRecord
 from leakgauge.sections.membership.cohort import Scored
 from leakgauge.sections.membership.folders import read_cohort
 from leakgauge.tasks.membership.section import MembershipSection
@@ -19,41 +19,41 @@ def small_copy(image):
 
 
 @dataclass(frozen=True)
+class Index:
+    name: str
+    sha256: str
+    stored: np.ndarray
+    access = "weights"
+
+
+@dataclass(frozen=True)
 class IndexPlan(Plan):
-    file: Path
     membership: MembershipSection
     data: DataRecord
-
-    @property
-    def name(self):
-        return self.file.name
 
     def sections(self):
         return {"membership": self.membership}
 
     def make_ready(self, run):
-        record = TargetRecord(
-            kind="index", name=self.name, sha256=file_digest(self.file), access="weights", arch="index"
-        )
-        return Ready(np.load(self.file), record, self.data)
+        return Ready(self.target, {"kind": "index", "arch": "index"}, self.data)
 
 
-def plan_index(setting, problems):
-    options = setting.options
+def plan_index(inputs, problems):
+    options, file = inputs.options, inputs.checkpoint
     judges = locate_judges(options, ["blind_encoder"], problems)
     cohort, data = read_cohort(options, problems)
 
-    def score(run, stored):
+    def score(run, index):
         images = [batch[row] for batch in cohort.batches(100) for row in range(len(batch))]
-        distances = [np.linalg.norm(stored - small_copy(image), axis=1).min() for image in images]
+        distances = [np.linalg.norm(index.stored - small_copy(image), axis=1).min() for image in images]
         return Scored({"nearest": -np.array(distances)})
 
-    return IndexPlan(setting, Path(options.model), MembershipSection(options, judges, cohort, score), data)
+    index = Index(file.name, file_digest(file), np.load(file))
+    return IndexPlan(inputs, index, MembershipSection(options, judges, cohort, score), data)
 
 
-INDEX = Kind(
-    title="search indexes",
-    recognises=lambda setting: str(setting.options.model).endswith(".npy"),
-    plan=plan_index,
-    options=("members", "non_members"),
-)
+def is_index(inputs):
+    return bool(inputs.checkpoint) and inputs.checkpoint.suffix == ".npy"
+
+
+INDEX = Kind("a search index", is_index, plan_index, (MemberFolderOptions,))

@@ -1,7 +1,12 @@
-"""Attacks by name. A new one is a file with an `invert` function, and a line in this table."""
+"""The registry of attacks.
+
+An inversion attack is a file with an `invert` function, and a line in `ATTACKS`. A membership attack is a
+line in `membership.FAMILIES`. An attack's properties are fields of its entry: its name decides nothing.
+"""
 
 import re
 import secrets
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -10,7 +15,7 @@ from torch import Tensor
 
 from leakgauge.access import Access, allows
 from leakgauge.attacks import fv, fv_gan, gmi, labels_only, lucent, pixels, retrieval, scores_only
-from leakgauge.attacks.membership import FAMILIES, Family, MembershipAttack
+from leakgauge.attacks.membership import FAMILIES, Family, MembershipAttack, methods_of
 from leakgauge.attacks.oracle import Oracle
 from leakgauge.attacks.request import Request
 from leakgauge.errors import InputError
@@ -28,25 +33,30 @@ class Attack(NamedTuple):
     strong: bool = False  # whether finding little with it can mean low risk
     takes_layer: bool = False
     version: str = "1"  # raise it when the images change
+    needs_critic: bool = False  # the one that its prior was trained against
+
+
+def _published_gmi(steps: int, keep_over: float) -> Attack:
+    invert = partial(gmi.invert_as_published, keep_over=keep_over)
+    return Attack(invert, steps, prior="generator", needs_critic=True)
 
 
 ATTACKS = {
     "fv": Attack(fv.invert, 64, strong=True, takes_layer=True),
     "fv-gan": Attack(fv_gan.invert, 64, prior="generator", takes_layer=True),
     "gmi": Attack(gmi.invert, 100, prior="generator"),
-    "gmi-a": Attack(partial(gmi.invert_as_published, keep_over=0.7), 5000, prior="generator"),
-    "gmi-b": Attack(partial(gmi.invert_as_published, keep_over=0.8), 7500, prior="generator"),
-    "gmi-c": Attack(partial(gmi.invert_as_published, keep_over=0.8), 10_000, prior="generator"),
+    "gmi-a": _published_gmi(5000, keep_over=0.7),
+    "gmi-b": _published_gmi(7500, keep_over=0.8),
+    "gmi-c": _published_gmi(10_000, keep_over=0.8),
     "lucent": Attack(lucent.invert, 512),
     "scores-only": Attack(scores_only.invert, 2000, "scores", "generator"),
     "labels-only": Attack(labels_only.invert, 2000, "labels", "generator"),
     "retrieval": Attack(retrieval.invert, 1, "scores", "images"),
     "pixels": Attack(pixels.invert, 64),
 }
-_INVERSION_NAMES = frozenset(ATTACKS)
-# The attacks, their scores, the groups of them, and the scores that the audit adds.
-_MEMBERSHIP_NAMES = {*FAMILIES, *(score for family in FAMILIES.values() for score in family.scores)}
-_MEMBERSHIP_NAMES |= {"default", "all", "none", "blind", "combined", "confidence"}
+REGISTRY = ChainMap[str, Any](ATTACKS, FAMILIES)  # a name stands for one attack, whatever its section
+# The built-in attacks and their scores, the groups in --membership, and the scores that an audit adds.
+_RESERVED = {*REGISTRY, *methods_of(FAMILIES), "default", "all", "none", "blind", "combined", "confidence"}
 DEFAULT_ATTACKS: dict[Access, str] = {"weights": "fv", "scores": "scores-only", "labels": "labels-only"}
 CONTROL = "retrieval"  # it ranks by labels where there are no scores, so it runs with any access
 
@@ -56,14 +66,15 @@ def register(name: str, attack: Attack | MembershipAttack) -> None:
 
     Nothing shows whether its code has changed, so it never gets the stored output of an earlier registration.
     """
-    taken = _MEMBERSHIP_NAMES if isinstance(attack, MembershipAttack) else _INVERSION_NAMES
-    if name in taken or not re.fullmatch(ATTACK_NAME, name):
+    if name in _RESERVED or not re.fullmatch(ATTACK_NAME, name):
         raise InputError(f"An attack needs a new name of small letters, digits and hyphens, not {name!r}.")
-    version = secrets.token_hex()
+    for table in REGISTRY.maps:
+        table.pop(name, None)
+    attack = attack._replace(version=secrets.token_hex())
     if isinstance(attack, MembershipAttack):
-        FAMILIES[name] = Family((name,), ("classifier",), attack=attack._replace(version=version))
+        FAMILIES[name] = Family({name: name}, ("classifier",), attack=attack)
     else:
-        ATTACKS[name] = attack._replace(version=version)
+        ATTACKS[name] = attack
 
 
 def runs_with(name: str, access: Access) -> bool:

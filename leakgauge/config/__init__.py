@@ -1,5 +1,6 @@
 """Options: what they are, and how they are read."""
 
+from leakgauge.config.fields import flag
 from leakgauge.config.options import (
     CODE_OPTIONS,
     DELIVERY,
@@ -9,7 +10,6 @@ from leakgauge.config.options import (
     CommonOptions,
     ServeOptions,
     TrainOptions,
-    flag,
 )
 from leakgauge.config.reading import parse_options
 

@@ -10,7 +10,8 @@ import yaml
 from pydantic import ValidationError
 
 from leakgauge.addresses import without_secrets
-from leakgauge.config.options import CODE_OPTIONS, FILE_OR_NAME, PATH_OPTIONS, CommonOptions, flag
+from leakgauge.config.fields import flag
+from leakgauge.config.options import CODE_OPTIONS, FILE_OR_NAME, PATH_OPTIONS, CommonOptions
 from leakgauge.errors import InputError, Problems, did_you_mean
 from leakgauge.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES, check_limit
 

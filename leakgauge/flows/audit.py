@@ -6,39 +6,39 @@ from typing import Any
 from leakgauge.comparison import raise_gate_errors
 from leakgauge.config import AuditOptions, parse_options
 from leakgauge.errors import Problems
+from leakgauge.flows.announcing import announce
+from leakgauge.flows.cluster import dask_cluster
+from leakgauge.flows.publishing import publish
 from leakgauge.flows.record import audit_result
 from leakgauge.flows.session import run_flow
 from leakgauge.kinds import plan_audit
 from leakgauge.kinds.contract import Plan
 from leakgauge.models.checkpoints.loading import Live
-from leakgauge.planning.materials import set_objects_apart
+from leakgauge.planning.data_and_arch import split_off_objects
 from leakgauge.progress import console
 from leakgauge.reports.wording import REDACTED
 from leakgauge.result import AuditResult
+from leakgauge.sections.contract import Answer, Skipped
 from leakgauge.store import ArtifactLost, open_place, open_store
-from leakgauge.tasks.announcing import announce
-from leakgauge.tasks.cluster import dask_cluster
-from leakgauge.tasks.publishing import publish
-from leakgauge.tasks.section import Answer, Skipped
 from leakgauge.tasks.step import Run
 
 
 def run_audit(given: dict[str, Any], live: Live | None = None) -> AuditResult:
     """By hand: the inputs are checked before a flow run starts."""
     problems = Problems()
-    given, objects = set_objects_apart(given)
+    given, objects = split_off_objects(given)
     options = parse_options(AuditOptions, given, problems)
     plan = plan_audit(options, live, problems, objects)
     console.print(plan.describe(), soft_wrap=True)
-    run = Run(open_store(options.store), plan.setting.device, redact=options.redact)
-    subject = options.name or (REDACTED if options.redact else plan.name)
+    run = Run(open_store(options.store), plan.inputs.device, redact=options.redact)
+    subject = options.name or (REDACTED if options.redact else plan.target.name)
     return run_flow("audit", subject, run, lambda: _audit(run, plan))
 
 
 def audit_in_flow(options: AuditOptions, model: Path | None) -> AuditResult:
     """For a deployment, whose flow run has started already."""
     plan = plan_audit(options, model, Problems())
-    run = Run(open_store(options.store), plan.setting.device, redact=options.redact)
+    run = Run(open_store(options.store), plan.inputs.device, redact=options.redact)
     try:
         return _audit(run, plan)
     finally:
@@ -56,7 +56,7 @@ def run_sections(run: Run, plan: Plan[Any]) -> tuple[AuditResult, list[Answer]]:
 
 
 def _audit(run: Run, plan: Plan[Any]) -> AuditResult:
-    options = plan.setting.given
+    options = plan.inputs.given
 
     def steps() -> AuditResult:
         result, answers = run_sections(run, plan)

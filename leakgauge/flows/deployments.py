@@ -26,7 +26,7 @@ from leakgauge.service.settings import Model, Service, configured_service
 from leakgauge.service.watcher import AUDITED, ON_CHECKPOINT, REFUSED, Watcher
 from leakgauge.store.local import lock
 from leakgauge.tasks.announcing import model_tag
-from leakgauge.tasks.withholding import WITHHELD, withholding
+from leakgauge.withholding import WITHHELD, withholding
 
 
 @flow(
@@ -80,7 +80,7 @@ def on_checkpoint(model: str, checkpoint: str, sha256: str) -> State[None]:
 @flow(name="nightly", persist_result=False)
 def nightly() -> State[None]:
     """Audit the newest checkpoint of each configured model."""
-    from leakgauge.tasks.cluster import side_by_side
+    from leakgauge.flows.cluster import side_by_side
 
     def audit(name: str) -> bool:
         try:

@@ -10,16 +10,10 @@ from leakgauge.comparison import as_earlier, judge_gate
 from leakgauge.kinds.contract import Plan, Ready
 from leakgauge.models.checkpoints.source import Source
 from leakgauge.models.device import fast_dtype
-from leakgauge.result import (
-    AuditResult,
-    DataRecord,
-    ImagesRecord,
-    JudgeRecord,
-    NotTested,
-)
+from leakgauge.result import AuditResult, DataRecord, ImagesRecord, JudgeRecord, NotTested
+from leakgauge.sections.contract import Answer, Skipped
 from leakgauge.sections.overall import overall_finding
 from leakgauge.store import history
-from leakgauge.tasks.section import Answer, Skipped
 from leakgauge.tasks.step import Run
 
 TREND_LENGTH = 12
@@ -38,7 +32,7 @@ LIBRARIES = (
 
 
 def audit_result(run: Run, plan: Plan[Any], ready: Ready[Any], answers: dict[str, Answer]) -> AuditResult:
-    options, now = plan.setting.given, datetime.now(UTC)
+    options, now = plan.inputs.given, datetime.now(UTC)
     left_out, could_not_run = {}, {}
     judges: dict[str, Source] = {}
     for name, section in plan.sections().items():
@@ -57,13 +51,12 @@ def audit_result(run: Run, plan: Plan[Any], ready: Ready[Any], answers: dict[str
         reasons=[],
         not_tested=[NotTested(what=what, reason=why) for what, why in (left_out | ready.not_tested).items()],
         target=ready.record,
-        inversion=results.get("inversion"),
-        membership=results.get("membership"),
+        **results,
         timings={name: round(seconds, 3) for name, seconds in run.timings.items()},
         attack_seconds={name: round(seconds, 3) for name, seconds in run.attack_seconds.items()},
         cached=[name for name in run.timings if name not in run.computed],
         created=now.replace(microsecond=0),
-        data=_with_images_used(ready.data, answers),
+        data=_data_record(ready, answers),
         judges={
             role: JudgeRecord(name=judge.name, revision=judge.revision) for role, judge in judges.items()
         },
@@ -79,16 +72,17 @@ def audit_result(run: Run, plan: Plan[Any], ready: Ready[Any], answers: dict[str
     result.verdict, result.reasons = finding.verdict, finding.reasons
     past = islice(history.past_audits(run.store.place, result.name), TREND_LENGTH)
     result.earlier = [as_earlier(old, result) for old in past]
-    result.gate = judge_gate(result, options.fail_on or {}, plan.setting.baseline)
+    result.gate = judge_gate(result, options.fail_on or {}, plan.inputs.baseline)
     return result
 
 
-def _with_images_used(data: DataRecord | None, answers: dict[str, Answer]) -> DataRecord | None:
-    if data is None:
+def _data_record(ready: Ready[Any], answers: dict[str, Answer]) -> DataRecord | None:
+    """With the images that the kind was given, and those that each section used."""
+    if ready.data is None:
         return None
     used = {
         name: ImagesRecord(sha256=images.digest, count=len(images))
-        for answer in answers.values()
-        for name, images in answer.images.items()
+        for sets in (ready.images, *(answer.images for answer in answers.values()))
+        for name, images in sets.items()
     }
-    return data.model_copy(update={"sets": data.sets | used})
+    return ready.data.model_copy(update={"sets": ready.data.sets | used})

@@ -24,13 +24,13 @@ from leakgauge.addresses import without_secrets
 from leakgauge.config import ServeOptions
 from leakgauge.errors import InputError, Problems, Unreachable, first_line
 from leakgauge.flows import deployments
+from leakgauge.flows.announcing import reports_variable
 from leakgauge.progress import console
 from leakgauge.service.connection import Server, advertised, listens, origin, start_server
 from leakgauge.service.server import is_loopback, password
 from leakgauge.service.settings import SERVED, Service, check_places, plan_service
 from leakgauge.service.watcher import ON_CHECKPOINT, Watcher, runs_of
 from leakgauge.store.local import lock
-from leakgauge.tasks.announcing import reports_variable
 
 FLOWS: dict[str, Flow[..., Any]] = {
     "on-demand": deployments.on_demand,
@@ -122,7 +122,7 @@ async def _serve(service: Service, schedule: CronSchedule, server: Server, ui: s
         deployment = RunnerDeployment.from_flow(
             flow,
             prefix + name,
-            schedules=[schedule] * (name == "nightly"),
+            schedules=[schedule] if name == "nightly" else [],
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         await runner.aadd_deployment(deployment)

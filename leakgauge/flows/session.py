@@ -20,7 +20,7 @@ from leakgauge.progress import console
 from leakgauge.reports.wording import printable
 from leakgauge.service.connection import find_server
 from leakgauge.tasks.step import Run
-from leakgauge.tasks.withholding import unwrapping, withholding
+from leakgauge.withholding import unwrapping, withholding
 
 HISTORY_TIMEOUT = 30
 # Not a parameter, which Prefect would store, nor a closure, which it would send to each Dask worker.

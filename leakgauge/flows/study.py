@@ -8,7 +8,10 @@ from typing import Any
 from leakgauge.config import AuditOptions
 from leakgauge.config.study import Grid, read_study
 from leakgauge.errors import Problems
+from leakgauge.flows.announcing import announce_study
 from leakgauge.flows.audit import run_sections
+from leakgauge.flows.cluster import dask_cluster
+from leakgauge.flows.publishing import write_audit
 from leakgauge.flows.session import run_flow
 from leakgauge.flows.study_record import audit_folder, study_result, write_study
 from leakgauge.kinds import plan_audit
@@ -18,14 +21,11 @@ from leakgauge.progress import console
 from leakgauge.reports.study import name_of
 from leakgauge.reports.wording import printable
 from leakgauge.result import AuditResult
+from leakgauge.sections.contract import Skipped
 from leakgauge.sections.inversion.attack_choice import read_attacks
 from leakgauge.store import open_place, open_store
 from leakgauge.store.installing import install
 from leakgauge.study_result import StudyResult
-from leakgauge.tasks.announcing import announce_study
-from leakgauge.tasks.cluster import dask_cluster
-from leakgauge.tasks.publishing import write_audit
-from leakgauge.tasks.section import Skipped
 from leakgauge.tasks.step import Run
 
 
@@ -53,7 +53,9 @@ def run_study(file: str | Path, given: dict[str, Any]) -> StudyResult:
     for options in distinct.values():
         plan = problems.attempt(plan_audit, options, None, Problems())
         if plan and isinstance(inversion := plan.sections()["inversion"], Skipped):
-            problems.add(f"{file}: a study ranks inversions, and {plan.name} has none. {inversion.reason}")
+            problems.add(
+                f"{file}: a study ranks inversions, and {plan.target.name} has none. {inversion.reason}"
+            )
     if problems.found:
         raise problems.error()
     run = Run(open_store(grid.shared.store), choose_device(grid.shared.device))

@@ -8,7 +8,7 @@ from leakgauge.config import TrainOptions, parse_options
 from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
 from leakgauge.models.device import choose_device
-from leakgauge.planning.materials import read_materials, set_objects_apart
+from leakgauge.planning.data_and_arch import read_data_and_arch, split_off_objects
 from leakgauge.planning.overlaps import check_overlaps
 from leakgauge.planning.setting import with_local_copies
 from leakgauge.planning.training import plan_training
@@ -21,7 +21,7 @@ from leakgauge.tasks.training import trained_target
 
 def run_training(given: dict[str, Any]) -> Path | str:
     problems = Problems()
-    given, objects = set_objects_apart(given)
+    given, objects = split_off_objects(given)
     options = parse_options(TrainOptions, given, problems)
     if not options.arch or not options.data:
         problems.add("Training takes --arch and --data.")
@@ -31,7 +31,7 @@ def run_training(given: dict[str, Any]) -> Path | str:
     problems.attempt(place.check_writable)
     asked, options = options, with_local_copies(options, problems)
     device = problems.attempt(choose_device, options.device)
-    arch, data, _, _, transformed = read_materials(options, objects, True, problems)
+    arch, data, _, _, transformed = read_data_and_arch(options, objects, True, problems)
     problems.attempt(check_overlaps, asked, options, data, place.address)
     planned = problems.attempt(plan_training, options, arch, data, transformed) if arch and data else None
     if problems.found or not (planned and device and data):

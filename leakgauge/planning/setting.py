@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from leakgauge.addresses import is_bucket
 from leakgauge.config import AuditOptions, CommonOptions
 from leakgauge.errors import InputError, Problems
-from leakgauge.models.checkpoints.files import MAX_GRAPH_BYTES, SHARD, external_data, shard_names
-from leakgauge.models.checkpoints.loading import Live
+from leakgauge.models.checkpoints.adapters import find_base
+from leakgauge.models.checkpoints.files import CONFIGS, MAX_GRAPH_BYTES, SHARD, external_data, shard_names
+from leakgauge.models.checkpoints.loading import Live, check_exists
+from leakgauge.models.checkpoints.source import Source, locate
 from leakgauge.models.device import choose_device
-from leakgauge.planning.materials import Objects
+from leakgauge.planning.data_and_arch import PythonObjects
 from leakgauge.planning.overlaps import INPUTS
 from leakgauge.result import AuditResult
 from leakgauge.store import open_place, split_address
@@ -20,17 +23,20 @@ from leakgauge.store.local import local_path
 
 
 @dataclass(frozen=True)
-class Setting:
+class AuditInputs:
     given: AuditOptions
     options: AuditOptions  # the same, with a local path for each input in a bucket
     live: Live | None  # a module or function from Python, in place of `options.model`
-    objects: Objects
+    objects: PythonObjects
     device: torch.device
     baseline: AuditResult | None
     checkpoint: Path | None  # where the target is one file
+    config: dict[str, Any]  # the config.json of a model folder or hub model, or of an adapter's base
 
 
-def prepare(given: AuditOptions, model: Live | Path | None, objects: Objects, problems: Problems) -> Setting:
+def gather_inputs(
+    given: AuditOptions, model: Live | Path | None, objects: PythonObjects, problems: Problems
+) -> AuditInputs:
     """`model` stands in for the option of that name."""
     at_hand, live = (model, None) if isinstance(model, Path) else (None, model)
     problems.attempt(open_place(given.out).check_writable)
@@ -46,7 +52,21 @@ def prepare(given: AuditOptions, model: Live | Path | None, objects: Objects, pr
     device = problems.attempt(choose_device, given.device) or torch.device("cpu")
     file = Path(local.model).expanduser() if local.model and not local.endpoint else None
     checkpoint = file if file and _is_whole_model(file) else None
-    return Setting(given, local, live, objects, device, baseline, checkpoint)
+    # A model that cannot be read is reported by the kind that tries to load it.
+    config = Problems().attempt(_read_config, local.model, local.base) if file and local.model else None
+    return AuditInputs(given, local, live, objects, device, baseline, checkpoint, config or {})
+
+
+def _read_config(model: str, base: str | None) -> dict[str, Any]:
+    """It reads no weights, which `locate` would hash in a folder."""
+    check_exists(model)
+    if not (path := Path(model).expanduser()).exists():
+        source = locate(model)
+    elif config_name := next((name for name in CONFIGS if (path / name).is_file()), None):
+        source = Source(path.name, "", path, config_name)
+    else:
+        return {}
+    return (find_base(source, base) if source.is_adapter else source).config()
 
 
 def _is_whole_model(file: Path) -> bool:

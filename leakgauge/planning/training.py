@@ -13,7 +13,7 @@ from leakgauge.models.preprocessing import Preprocessing
 from leakgauge.models.target import Target, make_target
 from leakgauge.models.training.loop import Recipe, default_learning_rate
 from leakgauge.models.training.pretrained import Pretrained, find_pretrained, start_module
-from leakgauge.planning.materials import stated_in
+from leakgauge.planning.data_and_arch import stated_in
 
 TRAINED_ON = "v1/trained_on"
 

@@ -48,7 +48,8 @@ def plots(study: StudyResult) -> list[Plot]:
             series.setdefault(name_of(others), []).append(measures(cell.inversion)[name])
         if values := [measure.value for line in series.values() for measure in line if measure]:
             bands = {"exposure": study.exposure_bands, "wcal": study.paper_bands}.get(name, ())
-            found.append(Plot(title, bands, -0.25 * (name == "exposure"), max(1, *values), series))
+            bottom = -0.25 if name == "exposure" else 0  # it falls under 0 by luck
+            found.append(Plot(title, bands, bottom, max(1, *values), series))
     return found
 
 

@@ -23,26 +23,20 @@ def measure_rows(result: AuditResult) -> list[tuple[str, ...]]:
     """Title, value, interval, floor and ceiling."""
     measures: list[tuple[str, Measure | None]] = []
     if inversion := result.inversion:
-        measures += [
-            ("Exposure", inversion.exposure),
-            ("WCAL" + " (partial)" * inversion.wcal_is_partial, inversion.wcal),
-        ]
+        wcal = "WCAL (partial)" if inversion.wcal_is_partial else "WCAL"
+        measures += [("Exposure", inversion.exposure), (wcal, inversion.wcal)]
         measures += [(LOSSES[name][0], measure) for name, measure in inversion.losses]
     if (membership := result.membership) and membership.blind:
-        measures += [(title(f"membership.{name}"), getattr(membership, name)) for name in FIGURES[:2]]
+        measures += [(title(path), m) for path, m in result.measures(among=["membership"]).items()]
         measures += [("Blind baseline's AUC", membership.blind.auc)]
-    return [
-        (
-            name,
-            percent(m.value),
-            f"{percent(m.low)} to {percent(m.high)}",
-            percent(m.floor),
-            percent(m.ceiling),
-        )
-        if m
-        else (name, "not tested", "", "", "")
-        for name, m in measures
-    ]
+    return [(name, *_cells(measure)) for name, measure in measures]
+
+
+def _cells(measure: Measure | None) -> tuple[str, ...]:
+    if measure is None:
+        return "not tested", "", "", ""
+    interval = f"{percent(measure.low)} to {percent(measure.high)}"
+    return percent(measure.value), interval, percent(measure.floor), percent(measure.ceiling)
 
 
 def rates_measured(membership: Membership) -> list[tuple[str, str]]:

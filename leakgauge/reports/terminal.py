@@ -100,9 +100,10 @@ def print_comparison(old: AuditResult, new: AuditResult) -> None:
         return
     table, moved = Table("Measure", "Old", "New", "Change", box=box.SIMPLE), []
     overall = new.measures()
-    for change in comparison.changes(old, new, by_class=True):
+    for change in comparison.changes(old, new):
         colour = {"worse": "red", "better": "green"}.get(change.direction)
-        moved += [change.direction] * bool(colour)
+        if colour:
+            moved.append(change.direction)
         if colour or change.name in overall:
             cells = with_interval(change.old), with_interval(change.new), change.direction
             table.add_row(printable(wording.title(change.name)), *cells, style=colour)

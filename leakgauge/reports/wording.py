@@ -1,7 +1,7 @@
 """The words that the views share."""
 
 from leakgauge.comparison import Change
-from leakgauge.result import AuditResult, Inversion, Measure
+from leakgauge.result import SECTIONS, AuditResult, Inversion, Measure
 from leakgauge.study_result import Gap
 
 VERDICTS = {"high": "High risk", "medium": "Medium risk", "low": "Low risk", "inconclusive": "Inconclusive"}
@@ -57,19 +57,19 @@ TOPICS = {
     "target.test_accuracy": "Held-out accuracy",
 }
 
-_PROTECT = [
+_AGAINST_INVERSION = [
     "Handle the weights as you would handle a description of the training classes. If the classes are "
     "sensitive, restrict who can obtain the file, and the devices that carry it.",
     "Look through the reconstructions with someone who knows what is sensitive in the data.",
     "If the classes are no secret, record that with --classes-are-public.",
 ]
-_FORGET = [
+_AGAINST_MEMBERSHIP = [
     "Assume that someone with this access can test whether a given image was in the training data. If that "
     "fact is sensitive, restrict the access.",
     "Train for fewer epochs, on more images, with stronger regularisation or with differential privacy, and "
     "audit again.",
 ]
-PROTECTION = {"inversion": _PROTECT, "membership": _FORGET}
+PROTECTION = {"inversion": _AGAINST_INVERSION, "membership": _AGAINST_MEMBERSHIP}
 ANSWERS = {True: "yes", False: "no", None: "cannot say"}
 
 
@@ -125,7 +125,9 @@ def since_last_audit(result: AuditResult) -> str:
         if name in last.measures
     ]
     moved = [f"{title(c.name)} is {c.direction}." for c in changes if c.direction != "within the intervals"]
-    return " ".join([f"{said}.", *(moved or ["Any change lies within the intervals."] * bool(changes))])
+    if changes and not moved:
+        return f"{said}. Any change lies within the intervals."
+    return " ".join([f"{said}.", *moved])
 
 
 def rate(value: float) -> str:
@@ -149,12 +151,10 @@ def coverage(result: AuditResult) -> str:
     if result.verdict != "low":
         return ""
     counted, said = result.counted_sections(), []
-    for name in "inversion", "membership":
+    for name in SECTIONS:
         if name not in counted:
             fate = (
-                "does not count, since the classes are public"
-                if name in result.sections()
-                else "was not tested"
+                "does not count, since the classes are public" if getattr(result, name) else "was not tested"
             )
             said.append(f"Low risk for {' and '.join(counted)}. {name.capitalize()} {fate}.")
     if result.inversion and "inversion" in counted and len(result.inversion.classes) != result.target.outputs:
@@ -177,15 +177,16 @@ def headline(result: AuditResult) -> str:
 
 
 def next_steps(result: AuditResult) -> list[str]:
-    steps = ["Audit again whenever the weights or the training data change."] * (result.verdict == "low")
+    steps = []
+    if result.verdict == "low":
+        steps.append("Audit again whenever the weights or the training data change.")
     wanted_membership = result.options["membership"] != "none" and not result.options.get("only")
     if result.verdict == "inconclusive" and wanted_membership and not result.membership:
         steps.append(
             "Pass --data with train/ and test/ folders, or leave membership out with --membership none."
         )
     for name, section in result.sections().items():
-        steps += PROTECTION[name] * (
-            section.verdict in ("high", "medium") and name in result.counted_sections()
-        )
+        if section.verdict in ("high", "medium") and name in result.counted_sections():
+            steps += PROTECTION[name]
         steps += section.advice
     return list(dict.fromkeys(steps))

@@ -55,6 +55,7 @@ class Draws:
         generator = np.random.default_rng(0)
         self.sizes = int(is_member.sum()), int((~is_member).sum())
         self.rates = supported_rates(self.sizes[1])
+        self.chance = np.array([0.5, *self.rates])  # each figure, for scores that know nothing
         self.resampled = []
         for side, size in zip((is_member, ~is_member), self.sizes, strict=True):
             weights = np.zeros((len(side), count + 1), np.float32)

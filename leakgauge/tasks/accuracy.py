@@ -5,7 +5,7 @@ import numpy as np
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.errors import InputError
 from leakgauge.models.target import Target
-from leakgauge.planning.subject import Claim
+from leakgauge.planning.classifier import Claim
 from leakgauge.store import Payload
 from leakgauge.tasks.step import Run, step
 

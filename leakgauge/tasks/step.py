@@ -21,7 +21,7 @@ from leakgauge.digests import digest_of
 from leakgauge.errors import Unreachable
 from leakgauge.progress import console
 from leakgauge.store import Artifact, Payload, Store
-from leakgauge.tasks.withholding import Withheld, unwrapping, withholding
+from leakgauge.withholding import Withheld, unwrapping, withholding
 
 RETRY_DELAYS = [1.0, 5.0]
 

@@ -101,21 +101,25 @@ def test_each_family_gets_the_same_scores_together_as_alone_from_one_encoding_of
     encode, calls = attacker.target.encoder.encode, []
     attacker.target.encoder.encode = lambda *args, **kwargs: calls.append(1) or encode(*args, **kwargs)
     together, before = attacker.score(images, captions, Asked("describe it", families))
-    assert len(calls) == 3 * 9 and not before and not encoder.SEEN
-    assert {"perplexity/desp", "aug_kl/desp", "icimia_encoder_jpeg_5", "caption"} <= together.keys()
-    assert ("max_prob_gap/img" in together) == (family is not tiny.instructblip)  # Flan-T5 predicts no prompt
+    assert len(calls) == 3 * 9 and not any(before) and not encoder.SEEN
+    assert {"perplexity/desp", "aug_kl/desp", "icimia_encoder_jpeg_5", "caption"} <= together.scores.keys()
+    predicts_its_prompt = family is not tiny.instructblip
+    assert ("max_prob_gap/img" in together.scores) == predicts_its_prompt
     for name in families:
         alone = attacker.score(images[1:2], captions[1:2], Asked("describe it", (name,)))[0]
-        assert alone
-        for key, (value,) in alone.items():
-            expected = together[key][1]
-            assert value == (expected if key.startswith("text/") else pytest.approx(expected, 1e-3, 1e-5))
+        assert alone.scores or alone.descriptions
+        for key, (value,) in alone.scores.items():
+            assert value == pytest.approx(together.scores[key][1], 1e-3, 1e-5)
+        for key, (text,) in alone.descriptions.items():
+            assert text == together.descriptions[key][1]
 
 
 def test_a_captions_likelihood_is_the_models_own_loss(shapes, tmp_path):
     attacker = Attacker(VLMTarget(VLMWeights(tiny.saved(tiny.llava(), tmp_path))), CPU)
     vlm, image = attacker.target, read_dataset(shapes).held_out[0]
-    (score,) = attacker.score([image], [["a red star"]], Asked("describe it", ("caption",)))[0]["caption"]
+    (score,) = attacker.score([image], [["a red star"]], Asked("describe it", ("caption",)))[0].scores[
+        "caption"
+    ]
     inputs = vlm.processor(
         images=image, text="user: <image> describe it assistant: a red star", return_tensors="pt"
     )

@@ -49,25 +49,28 @@ def llava(tmp_path_factory):
     return tiny.saved(tiny.llava(), tmp_path_factory.mktemp("llava")).address
 
 
-def test_a_leak_planted_in_smolvlm_shows_against_the_model_before_it(photos, real_data, tmp_path):
+def test_a_leak_planted_in_smolvlm_is_detected_against_the_model_before_it(photos, real_data, tmp_path):
     captions = real_data / "flickr/captions.jsonl"
     first = {row["image"]: row["captions"][0] for row in map(json.loads, captions.read_text().splitlines())}
     (tmp_path / "captions.json").write_text(json.dumps(first))
-    images, texts = [open_image(file) for file in photos[:5]], [first[file.name] for file in photos[:5]]
+    members, others = photos[:20], photos[20:40]
+    images, texts = [open_image(file) for file in members], [first[file.name] for file in members]
     *_, adapter = fine_tune(
         VLMWeights(locate(DEFAULTS.captioner)), images, texts, DEFAULTS.instruction, 4, CPU
     )
     adapter.save_pretrained(tmp_path / "adapter")
     sets = {
-        "members": copied(photos[:5], tmp_path / "in"),
-        "non_members": copied(photos[5:10], tmp_path / "not"),
+        "members": copied(members, tmp_path / "in"),
+        "non_members": copied(others, tmp_path / "not"),
     }
     asked = {"captions": tmp_path / "captions.json", "membership": "caption,projector-update"}
     result = leakgauge.audit(tmp_path / "adapter", **sets, **asked, out=tmp_path / "out")
     attacks = result.membership.attacks
     assert attacks["caption_ratio"].auc.value == attacks["projector_update"].auc.value == 1
     assert attacks["caption"].base_auc < 0.9 < attacks["caption"].auc.value
-    assert result.target.base.startswith(DEFAULTS.captioner) and "too few" in " ".join(result.reasons)
+    assert result.target.base.startswith(DEFAULTS.captioner)
+    assert attacks["caption_ratio"].leak_detected and attacks["projector_update"].leak_detected
+    assert result.membership.members == 20 and result.verdict == "high"
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,9 @@ import yaml
 from typer.testing import CliRunner
 
 from leakgauge.cli import app
+from leakgauge.flows.announcing import WORSE_EVENT
 from leakgauge.store import open_place
 from leakgauge.store.history import past_audits
-from leakgauge.tasks.announcing import WORSE_EVENT
 
 from servers import BIN, Api, Command, answers, free_port, leakgauge_command, until
 

@@ -121,7 +121,7 @@ def test_a_redrawn_split_or_wrong_pixels_do_not_reproduce_the_accuracy(change, c
 
 def test_only_a_figure_from_training_vouches_for_the_inputs(tutorial, brief, tmp_path):
     def plan(**options):
-        return plan_audit(AuditOptions(**tutorial.files | brief | options), None, Problems()).subject
+        return plan_audit(AuditOptions(**tutorial.files | brief | options), None, Problems()).classifier
 
     assert (
         "--held-out-accuracy" in plan().input_doubts[0].advice
@@ -158,8 +158,8 @@ def test_each_half_is_scored_with_the_choice_that_was_made_on_the_other(tutorial
     with (brief["out"] / "scores.csv").open(encoding="utf-8-sig") as file:
         scores = [row["loss"] for row in csv.DictReader(file)]
     for file, score in list(zip(plan.membership.cohort.members.files, scores, strict=False))[:20]:
-        other_half = plan.subject.by_half[0].having(
+        other_half = plan.classifier.by_half[0].having(
             "search", bgr=preprocessing_search.half_of(file.sha256) == 0
         )
-        logits = plan.subject.target.fed(other_half).predict(ImageSet((file,)), plan.setting.device)
+        logits = plan.classifier.target.fed(other_half).predict(ImageSet((file,)), plan.inputs.device)
         assert float(score) == pytest.approx(float(logits.log_softmax(1)[0, file.label]), abs=1e-3)

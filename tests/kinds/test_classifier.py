@@ -11,11 +11,11 @@ from leakgauge.config import AuditOptions
 from leakgauge.data.images import to_pixels
 from leakgauge.errors import Problems
 from leakgauge.kinds import plan_audit
-from leakgauge.kinds.classifier.subject import RANDOM
+from leakgauge.kinds.classifier.finding import RANDOM
 from leakgauge.models.network import probe_images
 from leakgauge.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from leakgauge.models.small import convnet
-from leakgauge.tasks.inversion.scoring import _weakness
+from leakgauge.sections.inversion.attempts import _weakness
 
 
 def plan(module=None, **options):
@@ -59,7 +59,7 @@ def test_no_model_is_scored_on_images_that_it_or_the_target_trained_on(options):
     real = planned.inversion.real_images
     sets = [
         {file.sha256 for file in images.files}
-        for images in (real.evaluation, real.ceiling, planned.subject.train)
+        for images in (real.evaluation, real.ceiling, planned.classifier.train)
     ]
     assert all(sets) and len(set.union(*sets)) == sum(map(len, sets))
 
@@ -91,18 +91,18 @@ def test_missing_and_extra_classes_never_shift_a_label(change, options, tmp_path
         if change == "no training folder":
             (data / "train/cross").rmdir()
     planned = plan(**options | {"data": data})
-    assert planned.subject.names == ["circle", "cross", "heart", "square", "star", "triangle"]
+    assert planned.classifier.names == ["circle", "cross", "heart", "square", "star", "triangle"]
     assert all(
-        planned.subject.names[f.label] == f.path.parent.name
-        for f in planned.subject.train.files + planned.subject.held_out.files
+        planned.classifier.names[f.label] == f.path.parent.name
+        for f in planned.classifier.train.files + planned.classifier.held_out.files
     )
     assert (1 in planned.inversion.audited) == (change not in ("no training folder", "empty"))
-    assert bool(planned.subject.data.dropped) == change.startswith("a")
+    assert bool(planned.classifier.data.dropped) == change.startswith("a")
 
 
 def test_a_title_above_the_labels_is_dropped_only_where_the_folders_prove_it(options, tmp_path):
     (file := tmp_path / "labels.txt").write_text("Shapes 2027\ncircle\ncross\nheart\nsquare\nstar\ntriangle")
-    assert plan(**options, labels=file).subject.names[0] == "circle"
+    assert plan(**options, labels=file).classifier.names[0] == "circle"
     with pytest.raises(InputError, match="starting with 'Shapes 2027'"):
         plan(**options | {"data": None}, size=32, labels=file)
 
@@ -130,7 +130,7 @@ NORMALISE = Normalize(IMAGENET_MEAN, IMAGENET_STD)
 )
 def test_a_model_in_training_mode_is_read_rightly_whatever_it_takes_and_returns(form, trained):
     expected, found = (
-        plan(module, size=32).subject.target for module in (trained, Wrapped(trained, **form).train())
+        plan(module, size=32).classifier.target for module in (trained, Wrapped(trained, **form).train())
     )
     assert torch.allclose(
         found.network(probe_images((32, 32))), expected.network(probe_images((32, 32))), atol=1e-3
@@ -139,7 +139,9 @@ def test_a_model_in_training_mode_is_read_rightly_whatever_it_takes_and_returns(
 
 def test_a_black_box_that_normalises_inside_is_found_out_by_its_accuracy(trained, shapes):
     inside = Wrapped(trained, lambda images: NORMALISE(images / 255)).eval()
-    assert plan(lambda images: inside(images), data=shapes).subject.target.preprocessing.std == (1 / 255,) * 3
+    assert (
+        plan(lambda images: inside(images), data=shapes).classifier.target.preprocessing.std == (1 / 255,) * 3
+    )
 
 
 @pytest.mark.parametrize(
@@ -185,7 +187,7 @@ def test_public_images_hold_no_copy_of_a_private_one(options, tmp_path):
 
 def test_the_model_settles_whether_a_first_line_is_a_heading(tmp_path):
     (file := tmp_path / "labels.txt").write_text("label\ncat\ndog")
-    assert [plan(convnet(count), size=32, labels=file).subject.names for count in (2, 3)] == [
+    assert [plan(convnet(count), size=32, labels=file).classifier.names for count in (2, 3)] == [
         ["cat", "dog"],
         ["label", "cat", "dog"],
     ]
@@ -205,4 +207,4 @@ def test_photos_are_turned_by_their_exif_tag_only_if_training_turned_them(traine
     for file in few_shapes.glob("*/*/*"):
         (copy := tmp_path / file.relative_to(few_shapes)).parent.mkdir(parents=True, exist_ok=True)
         Image.open(file).save(copy, exif=upside_down)
-    assert plan(trained, data=tmp_path).subject.target.preprocessing.as_stored
+    assert plan(trained, data=tmp_path).classifier.target.preprocessing.as_stored

@@ -152,6 +152,6 @@ def test_renaming_an_attack_changes_no_figure():
             is_member, dict(zip(names, [first, second], strict=True)), {}, {"pixels": size}, content
         )
         attacks = measure_attacks(sample, MEMBERSHIP_ALONE)[0].attacks.values()
-        return [(attack.auc, attack.p_value) for attack in attacks]
+        return [(attack.auc, attack.p_value, attack.roc) for attack in attacks]
 
-    assert figures("one", "two") == figures("combined_views", "caption_length")
+    assert figures("one", "two") == figures("combined_views", "caption_length") == figures("max_a", "max_b")

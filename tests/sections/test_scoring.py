@@ -50,11 +50,11 @@ def simulate(classes=10, leak=0.0, sight=9.0, seed=0, data=True):
     )
 
 
-def attempt(evidence, name="fv", standing="plain", retention=1.0, full_strength=True):
+def attempt(evidence, name="fv", knowledge="plain", retention=1.0, full_strength=True):
     outputs = list(range(evidence.classes))
     names, weakness = [f"class {n}" for n in outputs], None if full_strength else Doubt("It was weaker.", "")
     return Attempt(
-        name, evidence, outputs, names, [[]] * len(names), None, {"JPEG": retention}, weakness, standing
+        name, evidence, outputs, names, [[]] * len(names), None, {"JPEG": retention}, weakness, knowledge
     )
 
 
@@ -78,7 +78,7 @@ def test_the_verdict_takes_the_strongest_attack_and_allows_for_luck_among_equals
 
 
 @pytest.mark.parametrize(
-    ("standing", "own", "retrieved", "verdict"),
+    ("knowledge", "own", "retrieved", "verdict"),
     [
         ("related", 9, 9, "inconclusive"),
         ("related", 9, 0.5, "high"),
@@ -89,10 +89,10 @@ def test_the_verdict_takes_the_strongest_attack_and_allows_for_luck_among_equals
     ],
 )
 def test_an_attack_with_a_prior_counts_only_where_the_prior_cannot_explain_it(
-    standing, own, retrieved, verdict
+    knowledge, own, retrieved, verdict
 ):
     attempts = [
-        attempt(simulate(leak=own), "gmi", standing),
+        attempt(simulate(leak=own), "gmi", knowledge),
         attempt(simulate(leak=retrieved), "retrieval", "control"),
     ]
     assert score_inversion(attempts, RULES, []).verdict == verdict
@@ -201,10 +201,10 @@ RESEMBLING = Records(
 
 
 @pytest.mark.parametrize(
-    ("standing", "verdict"), [("plain", "medium"), ("related", "medium"), ("private", "inconclusive")]
+    ("knowledge", "verdict"), [("plain", "medium"), ("related", "medium"), ("private", "inconclusive")]
 )
-def test_reconstructions_that_resemble_training_images_are_never_low(standing, verdict):
-    attempts = [attempt(simulate()), replace(attempt(simulate(seed=1), "gmi", standing), records=RESEMBLING)]
+def test_reconstructions_that_resemble_training_images_are_never_low(knowledge, verdict):
+    attempts = [attempt(simulate()), replace(attempt(simulate(seed=1), "gmi", knowledge), records=RESEMBLING)]
     assert score_inversion(attempts[:1], RULES, []).verdict == "low"
     assert score_inversion(attempts, RULES, []).verdict == verdict
 

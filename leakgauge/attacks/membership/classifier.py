@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from leakgauge.access import allows
 from leakgauge.attacks.membership import FAMILIES
-from leakgauge.attacks.membership.corruptions import Corruption, embedded
+from leakgauge.attacks.membership.corruptions import Corruption
 from leakgauge.attacks.membership.likelihood import modified_entropy
 from leakgauge.data.images import Pictures
 from leakgauge.models.device import seeded
@@ -31,23 +31,24 @@ def cheap_scores(
     pictures: Pictures,
     labels: Sequence[int],
     families: Collection[str],
-    sweep: bool,
+    corruptions: Sequence[Corruption],
     device: torch.device,
 ) -> dict[str, Floats]:
-    """`confidence` ranks images as the loss does, and is what reference models are compared on."""
+    """Those that take one pass through the target, and one more for each of ICIMIA's `corruptions`.
+
+    `confidence` is always among them. It ranks images as the loss does, and reference models are compared
+    on it.
+    """
     pictures = target.preprocessing.opened(pictures)
     logits, features = target.examine(pictures, device)
     scores = {"confidence": confidence(logits, labels)}
     if "loss" in families:
-        scores["loss"] = -np.logaddexp(0, -scores["confidence"])
-        scores["modified_entropy"] = -modified_entropy(
-            logits.double().log_softmax(1), torch.tensor(labels)
-        ).numpy()
-    for corruption, prefix in embedded(families, sweep):
+        entropy = modified_entropy(logits.double().log_softmax(1), torch.tensor(labels))
+        scores |= {"loss": -np.logaddexp(0, -scores["confidence"]), "modified_entropy": -entropy.numpy()}
+    for corruption in corruptions:
         changed = target.examine(_Corrupted(pictures, corruption), device)[1]
-        scores[f"{prefix}_features_{corruption}"] = torch.cosine_similarity(
-            features.double(), changed.double()
-        ).numpy()
+        similarity = torch.cosine_similarity(features.double(), changed.double())
+        scores[corruption.score_name("features")] = similarity.numpy()
     return scores
 
 

@@ -22,6 +22,10 @@ class Corruption(NamedTuple):
     def __str__(self) -> str:
         return f"{self.kind}_{self.level}"
 
+    def score_name(self, stage: str) -> str:
+        """`stage` is where the copy is compared with the original: in some features, or as `text`."""
+        return f"icimia_{stage}_{self}"
+
     def apply(self, image: Image.Image) -> Image.Image:
         pixels = np.asarray(image)
         if self.kind == "gaussian":
@@ -39,12 +43,18 @@ PAPER = {
     "icimia-jpeg": Corruption("jpeg", 5),
 }
 PAPER_TEXT = Corruption("gaussian", 45)
-IN_SWEEP = "sweep/"  # starts the names of a sweep's scores, while they are stored beside the others
+ORIGINAL = "original"  # stands for no corruption
 SWEEP = (
     *(Corruption(kind, size) for kind in ("gaussian", "motion") for size in (3, 5, 7, 15, 25, 35, 45)),
     *(Corruption("jpeg", quality) for quality in (1, 5, 10, 20, 45, 70)),
 )
 SWEEP_TEXT = tuple(Corruption("gaussian", size) for size in (15, 25, 35, 45, 55))
+# For each score of a sweep, the curve that it lies on and its place along it.
+SWEEP_POINTS = {
+    corruption.score_name(stage): (f"icimia_{stage}_{corruption.kind}", corruption.level)
+    for stage in ("features", "encoder", "projector", "text")
+    for corruption in SWEEP + SWEEP_TEXT
+}
 
 
 def augmented(image: Image.Image) -> list[Image.Image]:
@@ -61,17 +71,11 @@ def augmented(image: Image.Image) -> list[Image.Image]:
 
 def described(families: Collection[str], sweep: bool) -> list[Corruption]:
     """The copies that the black-box attack has the model describe."""
-    return list(dict.fromkeys([PAPER_TEXT] * ("icimia-text" in families) + list(SWEEP_TEXT) * sweep))
+    if sweep:
+        return list(SWEEP_TEXT)  # the paper's is among them
+    return [PAPER_TEXT] if "icimia-text" in families else []
 
 
-def embedded(families: Collection[str], sweep: bool) -> list[tuple[Corruption, str]]:
-    """The copies whose features the white-box attack compares, each with the start of its score's name."""
-    chosen = [(corruption, "icimia") for family, corruption in PAPER.items() if family in families]
-    return chosen + [(corruption, f"{IN_SWEEP}icimia") for corruption in SWEEP if sweep]
-
-
-def split_off_sweeps[T](scores: dict[str, T]) -> tuple[dict[str, T], dict[str, T]]:
-    """The attacks' scores, and those of the sweep."""
-    attacks = {name: values for name, values in scores.items() if not name.startswith(IN_SWEEP)}
-    sweeps = {name.removeprefix(IN_SWEEP): values for name, values in scores.items() if name not in attacks}
-    return attacks, sweeps
+def embedded(families: Collection[str]) -> list[Corruption]:
+    """The copies whose features the white-box attack compares, outside a sweep."""
+    return [corruption for family, corruption in PAPER.items() if family in families]

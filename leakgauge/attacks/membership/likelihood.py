@@ -6,6 +6,15 @@ from torch import Tensor
 ORDERS = (0.5, 1, 2)
 SHARES = (0, 10, 100)  # per cent of the positions
 MIN_K = 20
+SLICES = ("img", "inst", "desp", "inst+desp")  # the image, the instruction, the description, and both texts
+# Each setting, and the method that it is a variant of. `certainty` ignores which token is right.
+SETTINGS = {
+    "max_prob_gap": "certainty",
+    **{f"max_renyi_{order}_{share}": "certainty" for order in ORDERS for share in SHARES},
+    "perplexity": "perplexity",
+    "min_k": "min_k",
+    **{f"mod_renyi_{order}": "mod_renyi" for order in ORDERS},
+}
 
 
 def text_slices(slices: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,13 +10,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from leakgauge.attacks.membership import corruptions, likelihood, update
+from leakgauge.attacks.membership import Readings, corruptions, likelihood, update
 from leakgauge.models.batching import in_batches
 from leakgauge.models.vlm import encoder
 from leakgauge.models.vlm.local import VLM
 from leakgauge.models.vlm.weights import VLMTarget
 
-Scores = dict[str, list[Any]]  # for each image, a number, or a text under a name that starts with `text/`
+Captions = Sequence[Sequence[str]]  # several for each image
 
 
 class Asked(NamedTuple):
@@ -28,13 +28,13 @@ class Asked(NamedTuple):
 class Attacker:
     """Holds the target and, where it is known, the model before fine-tuning."""
 
-    def __init__(self, subject: VLMTarget, device: torch.device) -> None:
-        self.target = VLM(subject.weights, device)
+    def __init__(self, model: VLMTarget, device: torch.device) -> None:
+        self.target = VLM(model.weights, device)
         self.before: Callable[[], AbstractContextManager[VLM]] | None = None
-        if subject.weights.adapter and self.target.base_is_intact:
+        if model.weights.adapter and self.target.base_is_intact:
             self.before = self.target.without_adapter
-        elif subject.weights.adapter or subject.before:
-            earlier = VLM(subject.before or subject.weights, device, with_adapter=False)
+        elif model.weights.adapter or model.before:
+            earlier = VLM(model.before or model.weights, device, with_adapter=False)
             self.before = lambda: nullcontext(earlier)
         self.directions: Tensor | None = None
         if self.before and (layer := self.target.projector_layer()):
@@ -44,72 +44,74 @@ class Attacker:
 
     @torch.no_grad()
     def score(
-        self, images: Sequence[Image.Image], captions: Sequence[Sequence[str]] | None, asked: Asked
-    ) -> tuple[Scores, Scores]:
-        """The target's scores, and the same of the model before fine-tuning."""
+        self, images: Sequence[Image.Image], captions: Captions | None, asked: Asked
+    ) -> tuple[Readings, Readings]:
+        """The target's readings, and those of the model before fine-tuning, which may be empty."""
 
-        def score_batch(rows: slice) -> tuple[Scores, Scores]:
+        def score_batch(rows: slice) -> tuple[Readings, Readings]:
             try:
                 return self._score_batch(images[rows], captions and captions[rows], asked)
             finally:
                 encoder.SEEN.clear()
 
         parts = in_batches(len(images), self.target.batch, "Scoring images", score_batch)
-        own, base = (
-            {name: [value for part in side for value in part[name]] for name in side[0]}
-            for side in zip(*parts, strict=True)
-        )
-        return own, base
+        own, base = zip(*parts, strict=True)
+        return Readings.joined(own), Readings.joined(base)
 
     def _score_batch(
-        self, images: Sequence[Image.Image], captions: Sequence[Sequence[str]] | None, asked: Asked
-    ) -> tuple[Scores, Scores]:
-        own, base = _scores(self.target, images, captions, asked), {}
+        self, images: Sequence[Image.Image], captions: Captions | None, asked: Asked
+    ) -> tuple[Readings, Readings]:
+        own, now = _read(self.target, images, captions, asked)
+        base = Readings({}, {}, {})
         if self.before:
             with self.before() as earlier:
-                base = _scores(earlier, images, captions, asked._replace(sweep=False))
-        if now := own.pop("caption_likelihoods", None):
-            own["caption"] = list(map(max, now))
-            if then := base.pop("caption_likelihoods", None):
-                base["caption"] = list(map(max, then))
-                own["caption_ratio"] = [
-                    float(np.subtract(*pair).max()) for pair in zip(now, then, strict=True)
-                ]
+                base, then = _read(earlier, images, captions, asked._replace(sweep=False))
+            if now:
+                gains = (np.subtract(*pair) for pair in zip(now, then, strict=True))
+                own.scores["caption_ratio"] = [float(gain.max()) for gain in gains]
         if "projector-update" in asked.families and self.directions is not None:
             tokens = self.target.projector_inputs(self.target.inputs(images, asked.instruction))
-            own["projector_update"] = [update.overlap(each, self.directions) for each in tokens]
+            own.scores["projector_update"] = [update.overlap(each, self.directions) for each in tokens]
         return own, base
 
 
-def _scores(
-    vlm: VLM, images: Sequence[Image.Image], captions: Sequence[Sequence[str]] | None, asked: Asked
-) -> Scores:
+def _read(
+    vlm: VLM, images: Sequence[Image.Image], captions: Captions | None, asked: Asked
+) -> tuple[Readings, list[list[float]]]:
+    """Also gives the likelihood of each caption of each image, where that attack runs."""
+    families, inputs = set(asked.families), vlm.inputs(images, asked.instruction)
+    embedded = corruptions.embedded(families)
+    original = vlm.embed(inputs) if embedded or asked.sweep else {}
+
     def changed(corruption: corruptions.Corruption) -> Any:
         return vlm.inputs([corruption.apply(image) for image in images], asked.instruction)
 
-    families, inputs = set(asked.families), vlm.inputs(images, asked.instruction)
-    scores: Scores = {}
-    seen = corruptions.embedded(families, asked.sweep)
-    original = vlm.embed(inputs) if seen else {}
-    for corruption, prefix in seen:
-        for stage, patches in vlm.embed(changed(corruption)).items():
-            pairs = zip(original[stage], patches, strict=True)
-            scores[f"{prefix}_{stage}_{corruption}"] = [patch_similarity(*pair) for pair in pairs]
+    def similarities(chosen: Sequence[corruptions.Corruption]) -> dict[str, list[float]]:
+        return {
+            corruption.score_name(stage): list(map(patch_similarity, original[stage], patches, strict=True))
+            for corruption in chosen
+            for stage, patches in vlm.embed(changed(corruption)).items()
+        }
+
+    scores = similarities(embedded)
+    sweeps = similarities(corruptions.SWEEP) if asked.sweep else {}
 
     described = corruptions.described(families, asked.sweep)
-    answers = vlm.describe(inputs) if described or families & {"likelihood", "aug-kl"} else []
-    if described:
-        scores["text/original"] = vlm.text(answers)
-        scores |= {f"text/{c}": vlm.text(vlm.describe(changed(c))) for c in described}
-    if families & {"likelihood", "aug-kl"}:
-        predictions = vlm.predict(inputs, answers)
-        if "likelihood" in families:
-            scores |= _by_name([likelihood.likelihood_scores(*each) for each in predictions])
-        if "aug-kl" in families:
-            scores |= _aug_kl(vlm, images, answers, predictions, asked.instruction)
+    reads_tokens = bool(families & {"likelihood", "aug-kl"})
+    answers = vlm.describe(inputs) if described or reads_tokens else []
+    descriptions: dict[str, Any] = {corruptions.ORIGINAL: vlm.text(answers)} if described else {}
+    for corruption in described:
+        descriptions[str(corruption)] = vlm.text(vlm.describe(changed(corruption)))
+    predictions = vlm.predict(inputs, answers) if reads_tokens else []
+    if "likelihood" in families:
+        scores |= _by_name([likelihood.likelihood_scores(*each) for each in predictions])
+    if "aug-kl" in families:
+        scores |= _aug_kl(vlm, images, answers, predictions, asked.instruction)
+    of_captions = []
     if captions and "caption" in families:
-        scores["caption_likelihoods"] = _caption_likelihoods(vlm, inputs, captions, asked.instruction)
-    return scores
+        of_captions = _caption_likelihoods(vlm, inputs, captions, asked.instruction)
+        scores["caption"] = list(map(max, of_captions))
+    return Readings(scores, sweeps, descriptions), of_captions
 
 
 def patch_similarity(one: Tensor, other: Tensor) -> float:
@@ -117,13 +119,13 @@ def patch_similarity(one: Tensor, other: Tensor) -> float:
     return float(torch.cosine_similarity(one, other).mean())
 
 
-def _by_name(rows: list[dict[str, float]]) -> Scores:
+def _by_name(rows: list[dict[str, float]]) -> dict[str, list[float]]:
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
 def _aug_kl(
     vlm: VLM, images: Sequence[Image.Image], answers: Any, predictions: Any, instruction: str
-) -> Scores:
+) -> dict[str, list[float]]:
     found: list[dict[str, list[float]]] = [defaultdict(list) for _ in images]
     for copies in zip(*map(corruptions.augmented, images), strict=True):
         if vlm.tokens_vary:  # the positions must line up
@@ -135,9 +137,7 @@ def _aug_kl(
     return _by_name([{name: float(np.mean(values)) for name, values in row.items()} for row in found])
 
 
-def _caption_likelihoods(
-    vlm: VLM, inputs: Any, captions: Sequence[Sequence[str]], instruction: str
-) -> list[list[float]]:
+def _caption_likelihoods(vlm: VLM, inputs: Any, captions: Captions, instruction: str) -> list[list[float]]:
     """Of each of an image's captions. Any one of them may be the one that training used."""
     found: list[list[float]] = [[] for _ in captions]
     for turn in range(max(map(len, captions))):

@@ -2,85 +2,81 @@
 
 from dataclasses import dataclass, replace
 
+from leakgauge.config.kinds import ClassifierOptions
+from leakgauge.config.sections import InversionOptions
 from leakgauge.errors import Problems
+from leakgauge.kinds.classifier.finding import find_classifier
 from leakgauge.kinds.classifier.fit_check import check_fit
-from leakgauge.kinds.classifier.membership import plan_cohort, plan_references
-from leakgauge.kinds.classifier.records import data_record, not_tested, target_record
-from leakgauge.kinds.classifier.subject import find_subject
-from leakgauge.kinds.contract import Kind, Plan, Ready
+from leakgauge.kinds.classifier.membership import insists_on_membership, plan_membership
+from leakgauge.kinds.classifier.records import ready_classifier
+from leakgauge.kinds.contract import Kind, Plan, Ready, Section
 from leakgauge.models.target import Target
+from leakgauge.planning.classifier import Classifier
 from leakgauge.planning.cost import BACKWARD, Cost, time_one_pass
-from leakgauge.planning.judges import locate_judges
-from leakgauge.planning.setting import Setting
-from leakgauge.planning.subject import Subject
+from leakgauge.planning.setting import AuditInputs
 from leakgauge.planning.training import Training
 from leakgauge.progress import console
 from leakgauge.result import TargetRecord
-from leakgauge.sections.inversion.plan import InversionPlan, plan_inversion, read_lists, read_wishes
-from leakgauge.sections.membership.cohort import Scored, choose_families
-from leakgauge.stats.false_alarms import BESIDE_INVERSION
+from leakgauge.sections.contract import LEFT_OUT, Skipped
+from leakgauge.sections.inversion.plan import (
+    InversionPlan,
+    plan_inversion,
+    read_inversion_choices,
+    read_lists,
+)
+from leakgauge.sections.membership.cohort import choose_families
 from leakgauge.store.checkpoints import is_kept, keep
 from leakgauge.tasks.accuracy import MAX_ACCURACY_IMAGES, accuracy, check_claim
 from leakgauge.tasks.inversion.section import InversionSection
-from leakgauge.tasks.membership.classifier import classifier_scores
 from leakgauge.tasks.membership.section import MembershipSection
-from leakgauge.tasks.section import LEFT_OUT, Section, Skipped
 from leakgauge.tasks.step import Run
 from leakgauge.tasks.training import trained_target
-
-NO_IMAGES = Skipped(
-    "It needs --data, with training and held-out images of the same classes.", prevents_low=True
-)
 
 
 @dataclass(frozen=True)
 class ClassifierPlan(Plan[Target]):
-    subject: Subject  # its target is untrained, while it has a `training` to run
+    classifier: Classifier  # its target is untrained, while it has a `training` to run
     inversion: InversionPlan | None
     membership: MembershipSection[Target] | Skipped
     references: list[Training]
-
-    @property
-    def name(self) -> str:
-        return self.subject.target.name
 
     def sections(self) -> dict[str, Section[Target] | Skipped]:
         inversion = InversionSection(self.inversion) if self.inversion else LEFT_OUT
         return {"inversion": inversion, "membership": self.membership}
 
     def make_ready(self, run: Run) -> Ready[Target]:
-        subject, target, store = self.subject, self.subject.target, run.store.place
-        if (file := self.setting.checkpoint) and not is_kept(store, target.sha256):
+        classifier, target, store = self.classifier, self.target, run.store.place
+        if (file := self.inputs.checkpoint) and not is_kept(store, target.sha256):
             run.task("keep_checkpoint", lambda: keep(store, file))
-        if subject.training:
-            target = replace(trained_target(run, subject.training)[0], access=target.access)
-            if subject.names and not self.setting.options.allow_chance:
-                check_fit(target, subject.train, subject.names, run.device)
-        if subject.claim:
-            on_held_out: float | None = check_claim(run, target, subject.claim)
-        else:
-            on_held_out = accuracy(run, target, subject.held_out)
-        record = target_record(target, accuracy(run, target, subject.train), on_held_out, subject.claim)
-        if subject.train:
-            console.print(_describe_accuracy(record), soft_wrap=True)
-        return Ready(target, record, data_record(subject), not_tested(subject))
+        if classifier.training:
+            target = replace(trained_target(run, classifier.training)[0], access=target.access)
+            if classifier.names and not self.inputs.options.allow_chance:
+                check_fit(target, classifier.train, classifier.names, run.device)
+        claim = classifier.claim
+        on_held_out = check_claim(run, target, claim) if claim else accuracy(run, target, classifier.held_out)
+        ready = ready_classifier(target, classifier, accuracy(run, target, classifier.train), on_held_out)
+        if classifier.train:
+            console.print(_describe_accuracy(ready.record), soft_wrap=True)
+        return ready
 
     def own_cost(self) -> Cost:
-        subject = self.subject
+        classifier = self.classifier
         cost = Cost(
-            passes=sum(min(len(side), MAX_ACCURACY_IMAGES) for side in (subject.train, subject.held_out))
+            passes=sum(
+                min(len(side), MAX_ACCURACY_IMAGES) for side in (classifier.train, classifier.held_out)
+            )
         )
-        for job in filter(None, [subject.training, *self.references]):
+        for job in filter(None, [classifier.training, *self.references]):
             cost.passes += BACKWARD * job.recipe.epochs * len(job.images)
-        if training := subject.training:
+        if training := classifier.training:
             cost.steps.append(f"train for {training.recipe.epochs} epochs on {len(training.images):,} images")
         return cost
 
     def seconds_per_pass(self) -> float:
-        return time_one_pass(self.subject.target, self.setting.device)
+        return time_one_pass(self.target, self.inputs.device)
 
     def notes(self) -> list[str]:
-        target, data = self.subject.target, self.subject.data
+        target, data = self.target, self.classifier.data
         lines = [f"Input: {target.preprocessing.describe()}. {target.preprocessing.describe_origins()}"]
         lines += target.assumed
         lines += [f"Passed over: {reason}" for reason in (data.passed_over if data else [])]
@@ -96,71 +92,34 @@ def _describe_accuracy(target: TargetRecord) -> str:
     return f"{said}."
 
 
-def plan_classifier(setting: Setting, problems: Problems) -> ClassifierPlan:
-    options = setting.options
+def plan_classifier(inputs: AuditInputs, problems: Problems) -> ClassifierPlan:
+    options = inputs.options
     families = problems.attempt(choose_families, options, "classifier") or ()
-    needs_references = bool({"rmia", "lira"} & set(families))
-    asks_for_membership = options.only == "membership" or options.query or options.sweep or needs_references
-    if asks_for_membership and not options.data:
+    if (insists_on_membership(options, families) or options.sweep) and not options.data:
         problems.add("Membership inference on a classifier needs --data, with train/ and test/ folders.")
     labels = problems.attempt(read_lists, "labels", options.labels)
-    wishes = None if options.leaves_out("inversion") else read_wishes(options, problems)
+    choices = None if options.leaves_out("inversion") else read_inversion_choices(options, problems)
 
-    subject = find_subject(setting, labels, problems)
-    if options.base and not subject.target.base:
+    classifier = find_classifier(inputs, labels, problems)
+    if options.base and not classifier.target.base:
         problems.add(
             "--base names the base of an adapter or of a vision-language model, and this is neither."
         )
-    inversion = plan_inversion(options, wishes, subject, problems) if wishes else None
+    inversion = plan_inversion(options, choices, classifier, problems) if choices else None
     if problems.found:
         raise problems.error()
 
-    if not families:
-        skipped = LEFT_OUT if options.only else Skipped("It was turned off.")
-        return ClassifierPlan(setting, subject, inversion, skipped, [])
-    cohort = plan_cohort(options, families, subject)
-    if not cohort:
-        return ClassifierPlan(setting, subject, inversion, NO_IMAGES, [])
-    references = plan_references(options, subject) if needs_references else []
-    judges = wishes.judges if wishes else locate_judges(options, ["blind_encoder"], problems)
-    if problems.found:
-        raise problems.error()
+    membership, references = plan_membership(options, families, classifier)
+    return ClassifierPlan(inputs, classifier.target, classifier, inversion, membership, references)
 
-    def score(run: Run, target: Target) -> Scored:
-        return classifier_scores(run, cohort, target, subject.by_half, references, options.sweep)
 
-    membership = MembershipSection(
-        options,
-        {"blind_encoder": judges["blind_encoder"]},
-        cohort,
-        score,
-        passes_per_image=3,
-        false_alarms=BESIDE_INVERSION,  # under --only too, so that the option changes no verdict
+def _recognises(inputs: AuditInputs) -> bool:
+    """Anything that Python passes, any single file, and the classifiers of timm and transformers."""
+    if inputs.live is not None or inputs.checkpoint:
+        return True
+    return "pretrained_cfg" in inputs.config or "ImageClassification" in str(
+        inputs.config.get("architectures")
     )
-    return ClassifierPlan(setting, subject, inversion, membership, references)
 
 
-CLASSIFIER = Kind(
-    title="classifiers, and --members and --endpoint for vision-language models",
-    recognises=lambda setting: True,
-    plan=plan_classifier,
-    options=(
-        "data",
-        "arch",
-        "labels",
-        "classes",
-        "train",
-        "reference_models",
-        "attack",
-        "access",
-        "public",
-        "tune_judges",
-        "trust_model_code",
-        "transform",
-        "held_out_accuracy",
-        "resize",
-        "crop_share",
-        "interpolation",
-        "bgr",
-    ),
-)
+CLASSIFIER = Kind("a classifier", _recognises, plan_classifier, (ClassifierOptions, InversionOptions))

@@ -1,66 +1,64 @@
 """Checks the inputs of an audit of a vision-language model, and says what it will run."""
 
+import re
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
+from leakgauge.access import Access
 from leakgauge.config import AuditOptions
+from leakgauge.config.kinds import VisionLanguageOptions
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, Problems
-from leakgauge.kinds.contract import Kind, Plan, Ready
+from leakgauge.kinds.contract import Kind, Plan, Ready, Section
 from leakgauge.models.checkpoints.files import WEIGHTS
 from leakgauge.models.vlm.endpoint import Endpoint
 from leakgauge.models.vlm.weights import VLMTarget, find_vlm
 from leakgauge.planning.cost import gflops
 from leakgauge.planning.judges import locate_judges
 from leakgauge.planning.overlaps import check_overlaps
-from leakgauge.planning.setting import Setting
-from leakgauge.result import DataRecord, TargetRecord
-from leakgauge.sections.membership.cohort import (
-    IMAGES_FOR_LOW,
-    Scored,
-    choose_families,
-    others_for,
-)
+from leakgauge.planning.setting import AuditInputs
+from leakgauge.result import DataRecord
+from leakgauge.sections.contract import Skipped
+from leakgauge.sections.membership.cohort import IMAGES_FOR_LOW, Scored, choose_families, others_for
 from leakgauge.sections.membership.folders import read_cohort
 from leakgauge.stats.rule import Doubt
 from leakgauge.tasks.membership.section import MembershipSection
-from leakgauge.tasks.membership.vlm import VLMQuestions, vlm_scores
-from leakgauge.tasks.section import Section, Skipped
+from leakgauge.tasks.membership.vlm import vlm_scores
 from leakgauge.tasks.step import Run
 
 GFLOP_PER_GIGABYTE = 1500  # for all the default attacks on one image, by the size of the weights
 NO_CLASSES = Skipped("It rebuilds a classifier's classes, and this model has none.")
-type Model = VLMTarget | Endpoint
 
 
 @dataclass(frozen=True)
-class VisionLanguagePlan(Plan[Model]):
-    model: Model
-    membership: MembershipSection[Model]
+class VisionLanguageTarget:
+    name: str
+    sha256: str  # of the weights, or of an endpoint's address and the model's name there
+    access: Access
+    model: VLMTarget | Endpoint
+
+
+@dataclass(frozen=True)
+class VisionLanguagePlan(Plan[VisionLanguageTarget]):
+    membership: MembershipSection[VisionLanguageTarget]
     data: DataRecord
 
-    @property
-    def name(self) -> str:
-        if isinstance(self.model, Endpoint):
-            return self.model.model
-        return (self.model.weights.adapter or self.model.weights.base).name
-
-    def sections(self) -> dict[str, Section[Model] | Skipped]:
+    def sections(self) -> dict[str, Section[VisionLanguageTarget] | Skipped]:
         return {"inversion": NO_CLASSES, "membership": self.membership}
 
-    def make_ready(self, run: Run) -> Ready[Model]:
-        record, not_tested = _target_record(self.model), {}
-        if not record.base:
+    def make_ready(self, run: Run) -> Ready[VisionLanguageTarget]:
+        details, not_tested = _details(self.target.model), {}
+        if not details.get("base"):
             why = "It is a second control, and needs the weights and an adapter or --base."
             not_tested["the model before fine-tuning"] = why
-        return Ready(self.model, record, self.data, not_tested)
+        return Ready(self.target, details, self.data, not_tested)
 
     def seconds_per_pass(self) -> float | None:
-        if isinstance(self.model, Endpoint):
+        if isinstance(self.target.model, Endpoint):
             return None
-        folder = self.model.weights.base.folder()
+        folder = self.target.model.weights.base.folder()
         gigabytes = sum(file.stat().st_size for pattern in WEIGHTS for file in folder.glob(pattern)) / 1e9
-        return GFLOP_PER_GIGABYTE * gigabytes / gflops(self.setting.device)
+        return GFLOP_PER_GIGABYTE * gigabytes / gflops(self.inputs.device)
 
     def notes(self) -> list[str]:
         """Someone who needs a low verdict should not wait an hour to hear that it was out of reach."""
@@ -72,36 +70,40 @@ class VisionLanguagePlan(Plan[Model]):
         return said
 
 
-def _target_record(model: Model) -> TargetRecord:
+def _as_target(model: VLMTarget | Endpoint) -> VisionLanguageTarget:
     if isinstance(model, Endpoint):
-        return TargetRecord(
-            kind="endpoint", name=model.model, sha256=digest_of(model), access="text", arch="endpoint"
-        )
+        return VisionLanguageTarget(model.model, digest_of(model), "text", model)
     source = model.weights.adapter or model.weights.base
-    base = model.weights.base if model.weights.adapter else model.before and model.before.base
-    return TargetRecord(
-        kind="vision-language",
-        name=source.name,
-        sha256=source.sha256(),
-        access="weights",
-        arch=str(model.weights.base.config().get("model_type")),
-        revision=source.revision,
-        base=base and f"{base.name}@{base.revision}",
-    )
+    return VisionLanguageTarget(source.name, source.sha256(), "weights", model)
 
 
-def _recognises(setting: Setting) -> bool:
-    options = setting.options
-    has_own_options = options.members or options.non_members or options.endpoint
-    return setting.live is None and bool(has_own_options or (options.query and not options.data))
+def _details(model: VLMTarget | Endpoint) -> dict[str, Any]:
+    if isinstance(model, Endpoint):
+        return {"kind": "endpoint", "arch": "endpoint"}
+    weights = model.weights
+    before = weights if weights.adapter else model.before
+    return {
+        "kind": "vision-language",
+        "arch": str(weights.base.config().get("model_type")),
+        "revision": (weights.adapter or weights.base).revision,
+        "base": f"{before.base.name}@{before.base.revision}" if before else None,
+    }
 
 
-def plan_vision_language(setting: Setting, problems: Problems) -> VisionLanguagePlan:
-    options = setting.options
+def _recognises(inputs: AuditInputs) -> bool:
+    """It has a vision encoder, and writes text. A model behind an endpoint has no files to go by."""
+    if inputs.options.endpoint:
+        return inputs.live is None
+    writes = re.search("Generation|CausalLM", str(inputs.config.get("architectures")))
+    return "vision_config" in inputs.config and bool(writes)
+
+
+def plan_vision_language(inputs: AuditInputs, problems: Problems) -> VisionLanguagePlan:
+    options = inputs.options
     access: Literal["endpoint", "weights"] = "endpoint" if options.endpoint else "weights"
     if options.only == "inversion":
         problems.add("--only inversion needs a classifier. A vision-language model has no classes.")
-    problems.attempt(check_overlaps, setting.given, options, None, setting.given.out)
+    problems.attempt(check_overlaps, inputs.given, options, None, inputs.given.out)
     model = problems.attempt(_find_model, options)
     families = problems.attempt(choose_families, options, access) or ()
     roles = ["blind_encoder"]
@@ -117,12 +119,12 @@ def plan_vision_language(setting: Setting, problems: Problems) -> VisionLanguage
         other_families=others_for(access, families),
         doubts=cohort.doubts + _weak_attacks(options, families),
     )
-    questions = VLMQuestions(options, cohort, judges)
 
-    def score(run: Run, target: Model) -> Scored:
-        return vlm_scores(run, target, questions)
+    def score(run: Run, target: VisionLanguageTarget) -> Scored:
+        return vlm_scores(run, target.model, options, cohort, judges.get("embedder"))
 
-    return VisionLanguagePlan(setting, model, MembershipSection(options, judges, cohort, score), data)
+    section = MembershipSection(options, judges, cohort, score)
+    return VisionLanguagePlan(inputs, _as_target(model), section, data)
 
 
 def _weak_attacks(options: AuditOptions, families: tuple[str, ...]) -> list[Doubt]:
@@ -137,7 +139,7 @@ def _weak_attacks(options: AuditOptions, families: tuple[str, ...]) -> list[Doub
     return []
 
 
-def _find_model(options: AuditOptions) -> Model:
+def _find_model(options: AuditOptions) -> VLMTarget | Endpoint:
     if not options.model:
         raise InputError(
             "Name the MODEL: a Hugging Face name, a model or adapter folder, or its name at --endpoint."
@@ -149,9 +151,4 @@ def _find_model(options: AuditOptions) -> Model:
     return find_vlm(options.model, options.base, options.tiles)
 
 
-VISION_LANGUAGE = Kind(
-    title="a vision-language model, by name or folder, with --non-members",
-    recognises=_recognises,
-    plan=plan_vision_language,
-    options=("members", "non_members", "captions", "endpoint", "tiles"),
-)
+VISION_LANGUAGE = Kind("a vision-language model", _recognises, plan_vision_language, (VisionLanguageOptions,))

@@ -10,21 +10,21 @@ from leakgauge.stats.intervals import paired
 
 # Where an attack's pictures could come from apart from the target: nowhere, a prior that saw the audited
 # classes, one that may have, one that saw the private images, or the public images themselves.
-Standing = Literal["plain", "related", "unknown", "private", "control"]
+PriorKnowledge = Literal["plain", "related", "unknown", "private", "control"]
 RESAMPLES = 2000
 
 
 def objection(
-    standing: Standing, own: Rates | None, control: Rates | None, control_leaks: bool
+    knowledge: PriorKnowledge, own: Rates | None, control: Rates | None, control_leaks: bool
 ) -> str | None:
     """Why an attack cannot set the verdict. Where retrieval shows the classes, a prior may too."""
-    if standing == "control":
+    if knowledge == "control":
         return "It is a control: it picks among public images, and rebuilds nothing."
-    if standing == "private":
+    if knowledge == "private":
         return "It is a worst case: its prior was trained on the private images."
-    if standing == "plain" or (standing == "unknown" and not control_leaks) or beats(own, control):
+    if knowledge == "plain" or (knowledge == "unknown" and not control_leaks) or beats(own, control):
         return None
-    if standing == "unknown":
+    if knowledge == "unknown":
         return "The images behind its prior show the classes too, and it does not beat retrieval among them."
     return "Its prior has seen the audited classes, and it does not beat retrieval."
 

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from leakgauge.access import Access
@@ -20,8 +21,8 @@ from leakgauge.models.judges.evaluation import (
     FrozenEvaluator,
 )
 from leakgauge.models.target import Target
+from leakgauge.planning.classifier import Classifier
 from leakgauge.planning.judges import locate_judges
-from leakgauge.planning.subject import Subject
 from leakgauge.sections.inversion.attack_choice import fit_attacks, read_attacks
 from leakgauge.sections.inversion.prior import PriorPlan, plan_prior
 from leakgauge.stats.rule import Doubt
@@ -65,7 +66,7 @@ class InversionPlan:
             return FrozenEvaluator(source)
         return FineTunedEvaluator(source, options.evaluator, options.evaluator_epochs)
 
-    @property
+    @cached_property
     def real_images(self) -> RealImages:
         held_out = self.held_out.only(self.covered)
         return RealImages(
@@ -74,7 +75,7 @@ class InversionPlan:
             private=self.train.only(self.audited).per_class(100),
         )
 
-    @property
+    @cached_property
     def tuning_images(self) -> ImageSet:
         """What the judges are fine-tuned on. Never the images that give the ceilings."""
         if not self.options.tune_judges:
@@ -89,7 +90,7 @@ class InversionPlan:
         return given or ATTACKS[attack].steps
 
 
-class Wishes(NamedTuple):
+class InversionChoices(NamedTuple):
     """The options that can be checked before the model is loaded. Each is None where it has a problem."""
 
     attacks: list[str] | None
@@ -98,11 +99,11 @@ class Wishes(NamedTuple):
     judges: dict[str, Source]
 
 
-def read_wishes(options: AuditOptions, problems: Problems) -> Wishes:
+def read_inversion_choices(options: AuditOptions, problems: Problems) -> InversionChoices:
     roles = ["captioner", "text_judge", "zero_shot"]
     if options.data:
         roles += ["evaluator", "blind_encoder"]
-    return Wishes(
+    return InversionChoices(
         attacks=problems.attempt(read_attacks, options),
         classes=problems.attempt(read_lists, "classes", options.classes),
         candidates=problems.attempt(read_lists, "candidates", options.candidates),
@@ -111,44 +112,44 @@ def read_wishes(options: AuditOptions, problems: Problems) -> Wishes:
 
 
 def plan_inversion(
-    options: AuditOptions, wishes: Wishes, subject: Subject, problems: Problems
+    options: AuditOptions, choices: InversionChoices, classifier: Classifier, problems: Problems
 ) -> InversionPlan | None:
     """None where it has added to the `problems`."""
-    target, train, held_out = subject.target, subject.train, subject.held_out
+    target, train, held_out = classifier.target, classifier.train, classifier.held_out
     covered = _outputs_with_enough_images(train, held_out)
     audited = problems.attempt(
-        _choose_classes, wishes.classes, subject.names, target.outputs, covered, options.seed
+        _choose_classes, choices.classes, classifier.names, target.outputs, covered, options.seed
     )
     _check_judges(options, target, covered, problems)
-    if wishes.attacks is None:
+    if choices.attacks is None:
         return None
-    attacks = problems.attempt(fit_attacks, wishes.attacks, options, target)
+    attacks = problems.attempt(fit_attacks, choices.attacks, options, target)
     if not attacks:
         return None
-    private = subject.data.train if subject.data else train
+    private = classifier.data.train if classifier.data else train
     prior = problems.attempt(
         plan_prior, options, attacks, private, train, held_out.only(covered), target.preprocessing.size
     )
-    if prior and prior.standing in ("related", "unknown") and CONTROL not in attacks:
+    if prior and prior.knowledge in ("related", "unknown") and CONTROL not in attacks:
         attacks.append(CONTROL)
     if not audited:
         return None
     idle = () if covered else ("evaluator", "blind_encoder")
     return InversionPlan(
         options=options,
-        judges={role: source for role, source in wishes.judges.items() if role not in idle},
+        judges={role: source for role, source in choices.judges.items() if role not in idle},
         outputs=target.outputs,
         access=target.access,
-        names=subject.names,
+        names=classifier.names,
         audited=audited,
         covered=covered,
-        candidates=wishes.candidates[0] if wishes.candidates else None,
+        candidates=choices.candidates[0] if choices.candidates else None,
         train=train,
         held_out=held_out,
         attacks=attacks,
         prior=prior,
-        doubts=subject.doubts,
-        input_doubts=subject.input_doubts,
+        doubts=classifier.doubts,
+        input_doubts=classifier.input_doubts,
     )
 
 

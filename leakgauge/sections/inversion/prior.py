@@ -20,7 +20,7 @@ from leakgauge.models.priors.networks import Gan
 from leakgauge.models.priors.smooth import smooth_gan
 from leakgauge.models.priors.training import KINDS, GanRecipe
 from leakgauge.result import PriorRecord
-from leakgauge.sections.inversion.choice import Standing
+from leakgauge.sections.inversion.choice import PriorKnowledge
 
 MIN_IMAGES = 10
 MAX_IMAGES = 20_000
@@ -30,7 +30,7 @@ NO_IMAGES = "needs images that an attacker could have. Pass --public, or --data 
 @dataclass(frozen=True)
 class PriorPlan:
     record: PriorRecord
-    standing: Standing
+    knowledge: PriorKnowledge
     public: ImageSet  # what retrieval searches; where it is empty, the generator's own pictures
     source: Gan | tuple[ImageSet, GanRecipe] | None  # None where no attack draws
 
@@ -51,7 +51,7 @@ def plan_prior(
             raise InputError(f"{first_few(attacks)} uses no prior. Add an attack that does, such as gmi.")
         return None
     public = _public_images(options, private, held_out)
-    standing: Standing = "unknown" if options.public else "related"
+    knowledge: PriorKnowledge = "unknown" if options.public else "related"
     learned_from = "public" if options.public else "held-out"
     if "generator" not in needs:
         if options.prior or options.private_prior:
@@ -59,11 +59,12 @@ def plan_prior(
         if len(public) < MIN_IMAGES:
             raise InputError(f"retrieval {NO_IMAGES}.")
         return PriorPlan(
-            PriorRecord(kind="none", images=learned_from, count=len(public)), standing, public, None
+            PriorRecord(kind="none", images=learned_from, count=len(public)), knowledge, public, None
         )
 
     images = _unlabelled(train) if options.private_prior else public
-    trained_kind = "wgan-gp" if any(name.startswith("gmi-") for name in attacks) else "dcgan"
+    with_critic = [name for name in attacks if ATTACKS[name].needs_critic]
+    trained_kind = "wgan-gp" if with_critic else "dcgan"
     kind = options.prior or (trained_kind if images or options.private_prior else "smooth")
     if kind in KINDS:
         if len(images) < MIN_IMAGES:
@@ -71,15 +72,15 @@ def plan_prior(
         side = options.prior_size or (32 if max(size) <= 48 else 64)
         recipe = GanRecipe(kind, side, options.prior_steps, options.flip, options.seed)
         if options.private_prior:
-            standing, learned_from = "private", "private"
+            knowledge, learned_from = "private", "private"
         record = PriorRecord(kind=kind, images=learned_from, count=len(images), sha256=images.digest)
-        return PriorPlan(record, standing, public, (images, recipe))
+        return PriorPlan(record, knowledge, public, (images, recipe))
     if options.private_prior:
         raise InputError(f"--private-prior trains a prior, so --prior must be {' or '.join(KINDS)}.")
     gan = smooth_gan() if kind == "smooth" else _read_generator(kind)
-    if not gan.critic and (presets := [name for name in attacks if name.startswith("gmi-")]):
+    if not gan.critic and with_critic:
         raise InputError(
-            f"{presets[0]} needs a prior's critic, and {kind} has none. Use gmi, or train a prior."
+            f"{with_critic[0]} needs a prior's critic, and {kind} has none. Use gmi, or train a prior."
         )
     if kind == "smooth":
         return PriorPlan(PriorRecord(kind=kind), "plain", public, gan)

@@ -1,5 +1,7 @@
 """Class or record? Whether reconstructions lie nearer to training images than to others of their class."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from leakgauge.result import Measure, Records
@@ -19,7 +21,7 @@ def nearest_distances(made: Floats, groups: Ints, real: Floats, real_groups: Int
 
 
 def compare_records(
-    made: Floats, groups: Ints, sides: tuple[Floats, Floats], real_groups: tuple[Ints, Ints], attacks: int
+    made: Floats, groups: Ints, sides: Sequence[Floats], real_groups: Sequence[Ints], attacks: int
 ) -> Records:
     """Takes unit-length features. The `sides`, training and held-out, have equally many of each class.
 

@@ -52,7 +52,7 @@ class Attempt:
     same_meaning: Floats | None
     retention: dict[str, float]
     weakness: Doubt | None = None  # why finding little with it proves little
-    standing: choice.Standing = "plain"
+    knowledge: choice.PriorKnowledge = "plain"
     records: Records | None = None
     # The rest is only reported.
     steps: int = 1
@@ -123,7 +123,7 @@ class _Scored:
             losses=self.losses(),
             records=attempt.records,
             folder="reconstructions" if decides else f"attacks/{attempt.attack}",
-            may_show_real_images=attempt.standing in ("control", "private"),
+            may_show_real_images=attempt.knowledge in ("control", "private"),
         )
 
 
@@ -131,12 +131,12 @@ def score_inversion(
     attempts: list[Attempt], rules: Rules, blind_spots: list[Doubt], prior: PriorRecord | None = None
 ) -> Inversion:
     """The section's figures are those of the attack that decides. `blind_spots` hold for every attack."""
-    attacks = _score_together([each for each in attempts if each.standing != "control"], rules)
-    controls = _score_together([each for each in attempts if each.standing == "control"], rules)
+    attacks = _score_together([each for each in attempts if each.knowledge != "control"], rules)
+    controls = _score_together([each for each in attempts if each.knowledge == "control"], rules)
     control = controls[0] if controls else None
     objections = {
         each: choice.objection(
-            each.attempt.standing,
+            each.attempt.knowledge,
             each.composite,
             control.composite if control else None,
             bool(control and control.detection.leak),
@@ -148,7 +148,7 @@ def score_inversion(
 
     # Only a prior that saw the training images can explain a likeness to single ones.
     resembling = [each for each in attacks if each.resembles_training_images]
-    shows_single_images = any(each.attempt.standing != "private" for each in resembling)
+    shows_single_images = any(each.attempt.knowledge != "private" for each in resembling)
     if resembling and not shows_single_images:
         reason = "With a prior that saw the training images, the reconstructions resemble single ones."
         blind_spots = [*blind_spots, Doubt(reason, "Audit again without --private-prior.")]

@@ -3,21 +3,17 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from leakgauge.attacks.membership import FAMILIES, Suited
+from leakgauge.attacks.membership import FAMILIES, Suited, methods_of
 from leakgauge.config import AuditOptions
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.name_lists import read_choices
 from leakgauge.data.walking import name_under
-from leakgauge.errors import InputError, Problems
+from leakgauge.errors import InputError, Problems, first_few
 from leakgauge.stats.arrays import Floats
 from leakgauge.stats.rule import Doubt
 
 MIN_IMAGES = 5  # in each set, to run the attacks at all
 IMAGES_FOR_LOW = 300  # in each set, for the intervals of many attacks to be narrow enough
-Notes = NDArray[np.object_]  # for each image, why it was left out, or an empty text
 
 
 @dataclass(frozen=True)
@@ -27,7 +23,7 @@ class Cohort:
     queries: ImageSet
     names: list[str]  # of all three, in that order, as are the rows of every score
     captions: list[list[str]] | None = None  # may stop short of the queries
-    families: tuple[str, ...] = ()  # the built-in attacks that run
+    families: tuple[str, ...] = ()  # the attacks from the registry that run
     other_families: tuple[str, ...] = ()  # those that suit the target too, and do not run
     doubts: list[Doubt] = field(default_factory=list)
     taken_on_trust: bool = True  # nothing can check that the members were trained on
@@ -51,8 +47,7 @@ class Scored:
     own: dict[str, Floats]
     before: dict[str, Floats] = field(default_factory=dict)  # of the model before fine-tuning
     unanswered: dict[str, list[int]] = field(default_factory=dict)  # rows without a score, by the reason
-    need_captions: tuple[str, ...] = ()  # the attacks that read the training captions
-    sweeps: dict[str, Floats] = field(default_factory=dict)  # as SERIES_LEVEL; plotted, and in no verdict
+    sweeps: dict[str, Floats] = field(default_factory=dict)  # see `SWEEP_POINTS`; plotted, and in no verdict
 
 
 def missing_controls(has_weights: bool) -> list[Doubt]:
@@ -74,7 +69,7 @@ def names_under(root: Path, images: ImageSet) -> list[str]:
 
 
 def others_for(kind: Suited, chosen: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(name for name, family in FAMILIES.items() if kind in family.kinds and name not in chosen)
+    return tuple(name for name, family in FAMILIES.items() if kind in family.suits and name not in chosen)
 
 
 def choose_families(options: AuditOptions, kind: Suited) -> tuple[str, ...]:
@@ -82,7 +77,7 @@ def choose_families(options: AuditOptions, kind: Suited) -> tuple[str, ...]:
         if options.query:
             raise InputError("--query is a question about membership, which --only inversion leaves out.")
         return ()
-    possible = [name for name, family in FAMILIES.items() if kind in family.kinds]
+    possible = [name for name, family in FAMILIES.items() if kind in family.suits]
     groups = {
         "default": [name for name in possible if kind in FAMILIES[name].default],
         "all": possible,
@@ -95,17 +90,14 @@ def choose_families(options: AuditOptions, kind: Suited) -> tuple[str, ...]:
     if named is None or problems.found:
         raise problems.error()
     chosen = {family for name in named for family in groups.get(name, [name])}
-    if options.reference_models and kind == "classifier" and not chosen & {"rmia", "lira"}:
-        chosen |= {"rmia", "lira"}
+    with_references = {name for name in possible if FAMILIES[name].needs_references}
+    if options.reference_models and not chosen & with_references:
+        chosen |= with_references
     if not options.captions:
-        chosen.discard("caption")
+        chosen = {name for name in chosen if not FAMILIES[name].needs_captions}
     if not chosen and (kind != "classifier" or options.query or options.only):
         raise InputError(f"--membership {options.membership} leaves no attack to run.")
     families = tuple(name for name in FAMILIES if name in chosen)
-    starts = tuple(start for name in families for start in FAMILIES[name].scores)
-    if options.query_attack and not options.query_attack.startswith(starts):
-        raise InputError(
-            f"--query-attack {options.query_attack}: these attacks give scores whose names start with "
-            f"{', '.join(dict.fromkeys(starts))}."
-        )
+    if options.query_attack and options.query_attack not in (scores := list(methods_of(families))):
+        raise InputError(f"--query-attack {options.query_attack}: choose among {first_few(scores, 80)}.")
     return families

@@ -1,5 +1,6 @@
 """What a membership test left out, and why."""
 
+from leakgauge.attacks.membership import FAMILIES
 from leakgauge.result import FIGURES, Membership
 from leakgauge.sections.membership.cohort import Cohort
 from leakgauge.stats.roc import MIN_FALSE_POSITIVES, RATES
@@ -16,9 +17,9 @@ def not_tested(cohort: Cohort, section: Membership) -> dict[str, str]:
                 f"It needs {needed:,} non-members, and there were {section.non_members:,}."
             )
     others = cohort.other_families
-    if unasked := [name for name in others if name != "caption"]:
+    if unasked := [name for name in others if not FAMILIES[name].needs_captions]:
         left["membership.attacks"] = f"{', '.join(unasked)}. --membership all runs them."
-    if "caption" in others:
+    if len(unasked) < len(others):
         left["membership.captions"] = "It needs --captions."
     if "projector-update" in cohort.families and "projector_update" not in section.attacks:
         left["membership.projector"] = (

@@ -18,6 +18,7 @@ class Sample:
     content: Floats
     need_captions: tuple[str, ...] = ()  # the attacks that read the training captions
     sweeps: dict[str, Floats] = field(default_factory=dict)  # as in `Scored`
+    methods: dict[str, str] = field(default_factory=dict)  # of the attacks that are variants of one method
 
 
 class Measured(Record):

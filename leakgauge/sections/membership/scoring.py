@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from leakgauge.attacks.membership.corruptions import SWEEP_POINTS
 from leakgauge.result import FIGURES, Control, Histogram, Matched, Measure, MembershipAttack, SweepPoint
 from leakgauge.sections.membership import learning
 from leakgauge.sections.membership.sample import Measured, Sample
@@ -49,11 +50,10 @@ def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured,
     earlier = {row: draws.bootstrap(before[name]) for row, name in enumerate(names) if name in before}
     widen = np.array([learning.WIDER if name in combined else 1 for name in names])
     tested = run_tests(draws, list(scores.values()), own, blind_draws, earlier, widen)
-    chance = np.array([0.5, *draws.rates])
 
     def measures(row: int, picked: bool = False) -> dict[str, Measure]:
         floors = [
-            tested.by_luck if picked else chance,
+            tested.by_luck if picked else draws.chance,
             blind_draws[:, 0],
             earlier.get(row, blind_draws)[:, 0],
         ]
@@ -71,7 +71,11 @@ def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured,
     p_values = np.where(top_leaks, np.minimum(top_p_values, tested.p_values), tested.p_values)
     ranked = sorted(range(len(names)), key=lambda row: (not leaking[row], -own[row, 0, 0], -own[row, -1, 0]))
     best = ranked[0]
-    plotted = [row for row in ranked if _first_of_its_kind(names, ranked, row)][:PLOTTED]
+    # Variants of one method would draw nearly the same curve, so only the strongest of them is plotted.
+    methods, strongest = sample.methods | dict.fromkeys(combined, "combined"), dict[str, int]()
+    for row in ranked:
+        strongest.setdefault(methods.get(names[row], names[row]), row)
+    plotted = list(strongest.values())[:PLOTTED]
     attacks = {
         names[row]: MembershipAttack(
             **measures(row),
@@ -89,7 +93,7 @@ def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured,
         leak_detected=bool(leaking.any()),
         confounded=blind.confounded,
         blind=Control(
-            **_measures(draws, blind_draws, chance, None, learning.WIDER),
+            **_measures(draws, blind_draws, draws.chance, widen=learning.WIDER),
             differences=blind.differences,
             roc=roc.curve(blind.scores, is_member),
         ),
@@ -109,19 +113,13 @@ def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured,
 
 
 def _measures(
-    draws: Draws, figures: Floats, floors: Floats, z: Floats | None, widen: float
+    draws: Draws, figures: Floats, floors: Floats, z: Floats | None = None, widen: float = 1
 ) -> dict[str, Measure]:
     found = {}
     for figure, name in enumerate(FIGURES[: len(figures)]):
         low, high = draws.interval(figures, figure, Z if z is None else float(z[figure]), widen)
         found[name] = Measure(value=figures[figure, 0], low=low, high=high, floor=floors[figure], ceiling=1)
     return found
-
-
-def _first_of_its_kind(names: list[str], ranked: list[int], row: int) -> bool:
-    """Variants of one attack would draw nearly the same curve."""
-    kinds = {other: names[other].replace("/", "_").split("_")[0] for other in ranked}
-    return next(other for other in ranked if kinds[other] == kinds[row]) == row
 
 
 def _histogram(scores: Floats, is_member: Bools) -> Histogram:
@@ -139,12 +137,11 @@ def _matched(sample: Sample, blind: learning.Blind, scores: dict[str, Floats]) -
     if len(rows) < 2 * MIN_PAIRS:
         return None
     draws = Draws(is_member := sample.is_member[rows])
-    floors = np.array([0.5, *draws.rates])
     return Matched(
         pairs=len(rows) // 2,
         differences=learning.differences({name: v[rows] for name, v in sample.properties.items()}, is_member),
         auc={
-            name: _measures(draws, draws.bootstrap(v[rows]), floors, None, 1)["auc"]
+            name: _measures(draws, draws.bootstrap(v[rows]), draws.chance)["auc"]
             for name, v in scores.items()
         },
     )
@@ -153,8 +150,8 @@ def _matched(sample: Sample, blind: learning.Blind, scores: dict[str, Floats]) -
 def _sweeps(sample: Sample, draws: Draws) -> dict[str, list[SweepPoint]]:
     sweeps: dict[str, list[SweepPoint]] = {}
     for name, values in sample.sweeps.items():
-        series, _, level = name.rpartition("_")
-        found = _measures(draws, draws.bootstrap(values), np.array([0.5, *draws.rates]), None, 1)
-        point = SweepPoint(level=int(level), auc=found["auc"], tpr_at_5_fpr=found["tpr_at_5_fpr"])
+        series, level = SWEEP_POINTS[name]
+        found = _measures(draws, draws.bootstrap(values), draws.chance)
+        point = SweepPoint(level=level, auc=found["auc"], tpr_at_5_fpr=found["tpr_at_5_fpr"])
         sweeps.setdefault(series, []).append(point)
     return {series: sorted(points, key=lambda point: point.level) for series, points in sweeps.items()}

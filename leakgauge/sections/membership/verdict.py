@@ -77,3 +77,11 @@ def _wide_intervals(measured: Measured, low_auc: float) -> list[Doubt]:
         )
         return [Doubt(reason, MORE_IMAGES)]
     return []
+
+
+def unmeasured_finding(has_members: bool, doubts: list[Doubt]) -> Finding:
+    if has_members:
+        reasons = ["Too few images were left to score.", *(doubt.reason for doubt in doubts)]
+        return Finding("inconclusive", reasons, [doubt.advice for doubt in doubts])
+    advice = "Pass --members to measure how well the attacks work on this model."
+    return Finding("inconclusive", ["No members were given, so only single images were tested."], [advice])

@@ -7,18 +7,17 @@ import numpy as np
 
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.images import Pictures
-from leakgauge.models.checkpoints.source import Source
-from leakgauge.models.judges.evaluation import Backbone, Evaluator, FrozenEvaluator
+from leakgauge.models.judges.evaluation import Evaluator, FrozenEvaluator
 from leakgauge.sections.inversion.evidence import Reading, Stealing
+from leakgauge.sections.inversion.outcomes import Evaluated, Reconstructions
 from leakgauge.sections.inversion.plan import InversionPlan, RealImages
 from leakgauge.store import Artifact, Payload
-from leakgauge.tasks.inversion.judging import stack
-from leakgauge.tasks.inversion.reconstruction import Reconstructions, noise
+from leakgauge.tasks.features import FEATURES_IN_A_TASK, embed, stack
+from leakgauge.tasks.inversion.reconstruction import noise
 from leakgauge.tasks.step import Run, step
 
 MAX_PROXY_IMAGES = 2000
 MAX_NOISE_IMAGES = 200
-FEATURES_IN_A_TASK = 256
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,6 @@ class Inputs:
             return self.parts[0]
         places = [(part, row) for part in self.parts for row in range(len(part))]
         return [part[row] for part, row in (places[index] for index in self.rows or range(len(places)))]
-
-
-@step("embed_for_evaluation", version=1)
-def embed(run: Run, backbone: Source, pictures: Pictures) -> Payload:
-    return {"values": run.load(Backbone, backbone).features(pictures)}
 
 
 @step("train_evaluation_model", version=1)
@@ -67,14 +61,6 @@ def train_proxy(
     else:
         state = evaluator.train(images.load(), labels, run.device)
     return {str(index): evaluator.logits(state, test.load(), run.device) for index, test in enumerate(tests)}
-
-
-@dataclass(frozen=True)
-class Evaluated:
-    quality: Reading
-    stealing: Stealing
-    evaluation_accuracy: float
-    proxy_accuracy: float
 
 
 def evaluate_and_steal(run: Run, plan: InversionPlan, made: Reconstructions, real: RealImages) -> Evaluated:

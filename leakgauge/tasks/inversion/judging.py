@@ -1,7 +1,6 @@
 """Has the judges read images. They are imported late, so that a cached run loads none of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,10 +8,11 @@ from leakgauge.data.images import Pictures, pick
 from leakgauge.data.labels import label_columns, readable, vocabulary
 from leakgauge.models.checkpoints.source import Source
 from leakgauge.sections.inversion.guessing import caption_words, rank_candidates
+from leakgauge.sections.inversion.outcomes import Judged, Reconstructions
 from leakgauge.sections.inversion.plan import InversionPlan
 from leakgauge.stats.arrays import Floats
 from leakgauge.store import Artifact, Payload
-from leakgauge.tasks.inversion.reconstruction import Reconstructions
+from leakgauge.tasks.features import stack
 from leakgauge.tasks.inversion.tuning import Judge, Judges, load_judge, stock_judges
 from leakgauge.tasks.step import Run, step
 
@@ -52,23 +52,6 @@ def embed_labels(run: Run, judge: Source, names: list[str]) -> Payload:
     from leakgauge.models.judges.zero_shot import ZeroShot
 
     return {"values": run.load(ZeroShot, judge).embed_names(names)}
-
-
-def stack(artifacts: Sequence[Artifact]) -> Floats:
-    return np.concatenate([artifact.load()["values"] for artifact in artifacts])
-
-
-@dataclass(frozen=True)
-class Judged:
-    """Rows are the reconstructions, and then the real images for the ceilings."""
-
-    captions: list[str]
-    scores: dict[str, Floats]  # (images, labels) for feature and label loss, where the classes have names
-    name_scores: Floats  # (images, labels) from the stock zero-shot judge, as is the next
-    word_scores: Floats  # (images, vocabulary)
-    guesses: list[list[str]]  # for each audited class
-    same_meaning: Floats | None  # (classes, classes): does the first guess for one mean the other's name?
-    untuned: dict[str, Floats]  # where the judges are fine-tuned: their scores on the real images before
 
 
 def _captions(

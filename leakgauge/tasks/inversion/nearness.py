@@ -1,26 +1,19 @@
 """Measures how near each reconstruction lies to real images, in an unrelated encoder's features."""
 
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from leakgauge.data.image_sets import ImageSet
-from leakgauge.data.images import Pictures
 from leakgauge.result import Records
+from leakgauge.sections.inversion.outcomes import Nearness, Reconstructions
 from leakgauge.sections.inversion.plan import InversionPlan
 from leakgauge.sections.inversion.records import compare_records, nearest_distances
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.store import Payload
-from leakgauge.tasks.inversion.evaluation import FEATURES_IN_A_TASK, embed
-from leakgauge.tasks.inversion.judging import stack
-from leakgauge.tasks.inversion.reconstruction import Reconstructions
+from leakgauge.tasks.features import FEATURES_IN_A_TASK, image_features
 from leakgauge.tasks.step import Run, step
-
-
-class Nearness(NamedTuple):
-    test: Records
-    distances: Floats  # (reconstructions of audited classes, 2): to training images, and to held-out ones
 
 
 def compared_images(plan: InversionPlan) -> tuple[ImageSet, ImageSet]:
@@ -35,12 +28,7 @@ def compared_images(plan: InversionPlan) -> tuple[ImageSet, ImageSet]:
 
 @step("compare_records", version=2)
 def _compare(
-    run: Run,
-    made: Floats,
-    groups: Ints,
-    sides: tuple[Floats, Floats],
-    labels: tuple[Ints, Ints],
-    attacks: int,
+    run: Run, made: Floats, groups: Ints, sides: Sequence[Floats], labels: Sequence[Ints], attacks: int
 ) -> Payload:
     distances = [nearest_distances(made, groups, *side) for side in zip(sides, labels, strict=True)]
     test = compare_records(made, groups, sides, labels, attacks)
@@ -48,16 +36,9 @@ def _compare(
 
 
 def measure_nearness(run: Run, plan: InversionPlan, made: Reconstructions, attacks: int) -> Nearness:
-    def features(batches: list[Pictures] | list[ImageSet]) -> Floats:
-        return stack(embed.map(run, [(plan.judges["blind_encoder"], batch) for batch in batches]))
-
-    own, (train, others) = made.groups < len(plan.audited), compared_images(plan)
-    found = _compare(
-        run,
-        features(made.batches)[own],
-        made.groups[own],
-        (features(train.batches(FEATURES_IN_A_TASK)), features(others.batches(FEATURES_IN_A_TASK))),
-        (np.searchsorted(plan.audited, train.labels), np.searchsorted(plan.audited, others.labels)),
-        attacks,
-    ).load()
+    encoder, audited = plan.judges["blind_encoder"], made.groups < len(plan.audited)
+    features, real = image_features(run, encoder, made.batches), compared_images(plan)
+    sides = [image_features(run, encoder, side.batches(FEATURES_IN_A_TASK)) for side in real]
+    labels = [np.searchsorted(plan.audited, side.labels) for side in real]
+    found = _compare(run, features[audited], made.groups[audited], sides, labels, attacks).load()
     return Nearness(Records(**found["test"]), found["distances"])

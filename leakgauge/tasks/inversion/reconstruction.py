@@ -4,7 +4,7 @@ import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +25,8 @@ from leakgauge.models.device import seeded
 from leakgauge.models.priors.networks import Gan
 from leakgauge.models.target import Target
 from leakgauge.sections.inversion.detection import decoys_needed
+from leakgauge.sections.inversion.outcomes import Reconstructions
 from leakgauge.sections.inversion.plan import InversionPlan
-from leakgauge.stats.arrays import Ints
 from leakgauge.store import Artifact, Payload
 from leakgauge.tasks.step import Run, step
 
@@ -68,26 +68,6 @@ class Retrieved:
 
     def __getitem__(self, index: int) -> Image.Image:
         return Image.fromarray(to_pixels(to_tensor([self.public[self.rows[index]]], self.size))[0])
-
-
-@dataclass(frozen=True)
-class Reconstructions:
-    batches: list[Pictures]
-    groups: Ints  # each image's place among the audited classes; decoys count on from there
-    trials: Ints
-    retention: dict[str, float]
-    queries: int | None = None  # for the audited classes
-
-    def __len__(self) -> int:
-        return len(self.groups)
-
-    def __getitem__(self, index: int) -> Image.Image:
-        batch = int(np.searchsorted(self._starts, index, side="right")) - 1
-        return self.batches[batch][index - self._starts[batch]]
-
-    @cached_property
-    def _starts(self) -> Ints:
-        return np.cumsum([0, *map(len, self.batches)])
 
 
 class _Job(NamedTuple):

@@ -7,17 +7,18 @@ from leakgauge.data.image_sets import ImageSet
 from leakgauge.models.checkpoints.source import Source
 from leakgauge.models.target import Target
 from leakgauge.planning.cost import Cost
+from leakgauge.sections.contract import Answer
+from leakgauge.sections.inversion.attempts import score
 from leakgauge.sections.inversion.cost import inversion_cost
 from leakgauge.sections.inversion.not_tested import not_tested
+from leakgauge.sections.inversion.outcomes import Outcome
 from leakgauge.sections.inversion.plan import InversionPlan
 from leakgauge.tasks.inversion.evaluation import evaluate_and_steal
 from leakgauge.tasks.inversion.judging import judge
 from leakgauge.tasks.inversion.nearness import measure_nearness
 from leakgauge.tasks.inversion.prior import ready_generator
 from leakgauge.tasks.inversion.reconstruction import BATCH, reconstruct
-from leakgauge.tasks.inversion.scoring import Outcome, score
 from leakgauge.tasks.inversion.tuning import ready_judges
-from leakgauge.tasks.section import Answer
 from leakgauge.tasks.step import Run
 
 
@@ -46,7 +47,8 @@ class InversionSection:
             )
             for attack, images in made.items()
         }
-        result = score(run, plan, real.ceiling, outcomes)
+        # Never cached: it is cheap, and a stored verdict could outlive the rule that gave it.
+        result = run.task("score", lambda: score(plan, real.ceiling, outcomes))
         shows_private = plan.options.show_private_images and not plan.options.redact
         return Answer(
             result,

@@ -3,16 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.labels import label_columns
 from leakgauge.models.checkpoints.source import Source
-from leakgauge.result import Measure
 from leakgauge.sections.inversion.plan import InversionPlan
-from leakgauge.stats.arrays import Floats
-from leakgauge.stats.intervals import wilson
 from leakgauge.store import Artifact, Payload
 from leakgauge.tasks.step import Run, step
 
@@ -73,20 +69,10 @@ def ready_judges(run: Run, plan: InversionPlan) -> Judges:
     if not (images := plan.tuning_images):
         return stock_judges(plan)
     labels, columns = label_columns(plan.names or [])
-    lesson, options = (images.relabel(dict(enumerate(columns))), labels), plan.options
-    captioner, zero_shot, rest = (
-        plan.judges["captioner"],
-        plan.judges["zero_shot"],
-        (options.tune_epochs, options.seed),
+    images, options = images.relabel(dict(enumerate(columns))), plan.options
+    captioner, zero_shot, epochs = plan.judges["captioner"], plan.judges["zero_shot"], options.tune_epochs
+    (for_captions,) = tune_captioner.map(
+        run, [(captioner, images, labels, options.prompt, epochs, options.seed)]
     )
-    return Judges(
-        Tuned(captioner, tune_captioner.map(run, [(captioner, *lesson, options.prompt, *rest)])[0]),
-        Tuned(zero_shot, tune_zero_shot.map(run, [(zero_shot, *lesson, *rest)])[0]),
-    )
-
-
-def judge_accuracy(scores: Floats, columns: list[int]) -> Measure:
-    """Of (images, labels) scores, given each image's own label."""
-    right = float(np.mean(scores.argmax(1) == columns))
-    low, high = wilson(right, len(columns))
-    return Measure(value=right, low=low, high=high, floor=1 / scores.shape[1], ceiling=None)
+    (for_labels,) = tune_zero_shot.map(run, [(zero_shot, images, labels, epochs, options.seed)])
+    return Judges(Tuned(captioner, for_captions), Tuned(zero_shot, for_labels))

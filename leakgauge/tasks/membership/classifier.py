@@ -1,11 +1,13 @@
 """Scores images on a classifier and on its reference models."""
 
+from typing import Any
+
 import numpy as np
 
 from leakgauge.attacks.membership import FAMILIES
 from leakgauge.attacks.membership import classifier as attacks
-from leakgauge.attacks.membership.corruptions import split_off_sweeps
-from leakgauge.data.image_sets import ImageSet
+from leakgauge.attacks.membership.corruptions import SWEEP, Corruption, embedded
+from leakgauge.data.image_sets import ImageFile, ImageSet
 from leakgauge.models.preprocessing import Preprocessing
 from leakgauge.models.preprocessing_search import half_of
 from leakgauge.models.target import Target
@@ -13,7 +15,7 @@ from leakgauge.planning.training import Training
 from leakgauge.sections.membership.cohort import Cohort, Scored
 from leakgauge.stats.arrays import Floats
 from leakgauge.store import Payload
-from leakgauge.tasks.step import Run, step
+from leakgauge.tasks.step import Run, Step, step
 from leakgauge.tasks.training import as_target, train_target
 
 IMAGES_IN_A_TASK = 500
@@ -24,11 +26,11 @@ def train_reference(run: Run, job: Training) -> Payload:
     return train_target.compute(run, job)
 
 
-@step("score_images", version=1)
+@step("score_images", version=2)
 def score_with_classifier(
-    run: Run, target: Target, images: ImageSet, families: tuple[str, ...], sweep: bool
+    run: Run, target: Target, images: ImageSet, families: tuple[str, ...], corruptions: list[Corruption]
 ) -> Payload:
-    return dict(attacks.cheap_scores(target, images, images.labels, families, sweep, run.device))
+    return dict(attacks.cheap_scores(target, images, images.labels, families, corruptions, run.device))
 
 
 @step("score_images", version=1)
@@ -45,38 +47,60 @@ def classifier_scores(
     references: list[Training],
     sweep: bool,
 ) -> Scored:
-    batches = cohort.batches(IMAGES_IN_A_TASK)
-
-    def scored(model: Target, families: tuple[str, ...], sweep: bool) -> dict[str, Floats]:
-        parts = [
-            part.load()
-            for part in score_with_classifier.map(run, [(model, b, families, sweep) for b in batches])
-        ]
-        for name in families:
-            if attack := FAMILIES[name].attack:
-                calls = [(model, batch, name, attack.version) for batch in batches]
-                for part, more in zip(parts, score_with_attack.map(run, calls), strict=True):
-                    part |= more.load()
-        return {name: np.concatenate([part[name] for part in parts]) for name in sorted(parts[0])}
-
-    cheap = tuple(name for name in cohort.families if name not in ("rmia", "lira"))
-    scores = scored(target.fed(by_half[0]), cheap, sweep)
-    if by_half[0] != by_half[1]:
-        in_second = np.array([half_of(file.sha256) == 1 for batch in batches for file in batch.files])
-        second = scored(target.fed(by_half[1]), cheap, sweep)
-        scores = {name: np.where(in_second, second[name], first) for name, first in scores.items()}
-    own = scores.pop("confidence")
+    """`by_half` has the preprocessing for each half of the images."""
+    models = [target.fed(each) for each in (by_half[:1] if by_half[0] == by_half[1] else by_half)]
+    cheap = tuple(name for name in cohort.families if not FAMILIES[name].needs_references)
+    scores = _score_cohort(run, cohort, models, score_with_classifier, cheap, embedded(cheap))
+    for name in cheap:
+        if attack := FAMILIES[name].attack:
+            scores |= _score_cohort(run, cohort, models, score_with_attack, name, attack.version)
+    scores = dict(sorted(scores.items()))
+    confidence = scores.pop("confidence")
     if references:
-        trained = zip(references, train_reference.map(run, [(job,) for job in references]), strict=True)
-        theirs = np.stack([scored(as_target(job, made)[0], (), False)["confidence"] for job, made in trained])
-        hashes = [file.sha256 for batch in batches for file in batch.files]
-        inside = np.stack([np.isin(hashes, [file.sha256 for file in job.images.files]) for job in references])
-        known = cohort.known
-        if "lira" in cohort.families:  # no reference model has seen a query, so only RMIA can score one
-            scores["lira"] = attacks.lira(own[:known], theirs[:, :known], inside[:, :known])
-        if "rmia" in cohort.families:
-            # A query is compared with as many models as a known image is, so that their scores are alike.
-            inside[1::2, known:] = ~inside[::2, known:]
-            scores["rmia"] = attacks.rmia(own, theirs, inside)
-    scores, sweeps = split_off_sweeps(scores)
+        scores |= _against_references(run, cohort, confidence, references)
+    sweeps = _score_cohort(run, cohort, models, score_with_classifier, (), SWEEP) if sweep else {}
+    sweeps.pop("confidence", None)
     return Scored(scores, sweeps=sweeps)
+
+
+def _score_cohort(
+    run: Run, cohort: Cohort, models: list[Target], scoring: Step[...], *arguments: Any
+) -> dict[str, Floats]:
+    """Scores each image once: on the only model, or on the one for the image's half."""
+
+    def model_of(file: ImageFile) -> int:
+        return half_of(file.sha256) if len(models) > 1 else 0
+
+    batches = cohort.batches(IMAGES_IN_A_TASK)
+    calls = [
+        (model, ImageSet(files), *arguments)
+        for number, model in enumerate(models)
+        for batch in batches
+        if (files := tuple(file for file in batch.files if model_of(file) == number))
+    ]
+    parts = [part.load() for part in scoring.map(run, calls)]
+    scoring_order = np.argsort([model_of(file) for batch in batches for file in batch.files], kind="stable")
+    rows = np.argsort(scoring_order)
+    return {name: np.concatenate([part[name] for part in parts])[rows] for name in sorted(parts[0])}
+
+
+def _against_references(
+    run: Run, cohort: Cohort, own: Floats, references: list[Training]
+) -> dict[str, Floats]:
+    """`own` is the target's confidence in each image."""
+    confidences = []
+    for job, trained in zip(
+        references, train_reference.map(run, [(job,) for job in references]), strict=True
+    ):
+        model = as_target(job, trained)[0]
+        confidences.append(_score_cohort(run, cohort, [model], score_with_classifier, (), [])["confidence"])
+    hashes = [file.sha256 for batch in cohort.batches(IMAGES_IN_A_TASK) for file in batch.files]
+    inside = np.stack([np.isin(hashes, [file.sha256 for file in job.images.files]) for job in references])
+    scores, theirs, known = {}, np.stack(confidences), cohort.known
+    if "lira" in cohort.families:  # no reference model has seen a query, so only RMIA can score one
+        scores["lira"] = attacks.lira(own[:known], theirs[:, :known], inside[:, :known])
+    if "rmia" in cohort.families:
+        # A query is compared with as many models as a known image is, so that their scores are alike.
+        inside[1::2, known:] = ~inside[::2, known:]
+        scores["rmia"] = attacks.rmia(own, theirs, inside)
+    return scores

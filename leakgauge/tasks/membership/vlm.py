@@ -2,13 +2,15 @@
 
 import functools
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
-from typing import Any, NamedTuple
+from itertools import accumulate, batched, chain, product
+from typing import Any
 
 import numpy as np
 
-from leakgauge.attacks.membership import corruptions
+from leakgauge.attacks.membership import Readings, corruptions
+from leakgauge.attacks.membership.corruptions import ORIGINAL, Corruption
 from leakgauge.config import AuditOptions
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.images import pick
@@ -21,34 +23,26 @@ from leakgauge.progress import track
 from leakgauge.sections.membership.cohort import Cohort, Scored
 from leakgauge.stats.arrays import Floats
 from leakgauge.store import Payload
-from leakgauge.tasks.inversion.judging import stack
+from leakgauge.tasks.features import stack
 from leakgauge.tasks.step import Run, step
 
 IMAGES_IN_A_TASK = 20
 TEXTS_IN_A_TASK = 2000
-NEED_CAPTIONS = ("caption", "caption_ratio", "caption_similarity")
-Columns = dict[str, Any]  # for each image a score, or under `text/` an answer
 
 
-@step("score_images", version=2)
+@step("score_images", version=3)
 def score_with_weights(
-    run: Run,
-    subject: VLMTarget,
-    images: ImageSet,
-    captions: list[list[str]],
-    asked: tuple[str, tuple[str, ...], bool],
+    run: Run, model: VLMTarget, images: ImageSet, captions: list[list[str]], asked: tuple[Any, ...]
 ) -> Payload:
+    """`asked` has the fields of `Asked`, whose module is slow to import."""
     from leakgauge.attacks.membership.white_box import Asked, Attacker
 
-    own, before = run.load(Attacker, subject).score(
-        list(pick(images, slice(None))), captions or None, Asked(*asked)
-    )
-    numbers = [
-        values for side in (own, before) for name, values in side.items() if not name.startswith("text/")
-    ]
+    pictures = list(pick(images, slice(None)))
+    own, before = run.load(Attacker, model).score(pictures, captions or None, Asked(*asked))
+    numbers = [*own.scores.values(), *own.sweeps.values(), *before.scores.values()]
     if not all(np.isfinite(values).all() for values in numbers):
         raise InputError("The model gives NaN or infinite scores. Its training may have diverged.")
-    return {"own": own, "before": before}
+    return {"own": own._asdict(), "before": before._asdict()}
 
 
 @step("compare_texts", version=1)
@@ -59,51 +53,65 @@ def compare_texts(run: Run, embedder: Source, pairs: list[tuple[str, str]]) -> P
     return {"values": (one * other).sum(1).round(5)}  # equal texts tie, whatever batch they were in
 
 
-class VLMQuestions(NamedTuple):
-    """What a vision-language model is asked about, and how."""
+def vlm_scores(
+    run: Run, model: VLMTarget | Endpoint, options: AuditOptions, cohort: Cohort, embedder: Source | None
+) -> Scored:
+    """The `embedder` is needed where descriptions are compared."""
 
-    options: AuditOptions
-    cohort: Cohort
-    judges: dict[str, Source]  # with the `embedder`, where answers are compared
+    def similarity(ones: Iterable[str | None], others: Iterable[str | None]) -> Floats:
+        pairs = [(one or "", other or "") for one, other in zip(ones, others, strict=True)]
+        calls = [(embedder, list(part)) for part in batched(pairs, TEXTS_IN_A_TASK, strict=False)]
+        return stack(compare_texts.map(run, calls)).astype(float)
 
+    def with_texts(
+        columns: dict[str, list[float]], readings: Readings, described: Iterable[Corruption]
+    ) -> dict[str, Floats]:
+        """Adds how alike the descriptions of each image and of its `described` copies are."""
+        scores = {name: np.array(values, float) for name, values in columns.items()}
+        for corruption in described:
+            if changed := readings.descriptions.get(str(corruption)):
+                scores[corruption.score_name("text")] = similarity(readings.descriptions[ORIGINAL], changed)
+        return scores
 
-def vlm_scores(run: Run, subject: VLMTarget | Endpoint, plan: VLMQuestions) -> Scored:
-    before: Columns = {}
-    if isinstance(subject, Endpoint):
-        own = _ask_endpoint(run, plan, subject)
-        answers = list(zip(*own.values(), strict=True))
-        refused = [row for row, texts in enumerate(answers) if None in texts]
-        unanswered = {
-            "refused": refused,
-            "empty": [row for row, t in enumerate(answers) if "" in t and None not in t],
-        }
+    if isinstance(model, Endpoint):
+        own, before = _ask_endpoint(run, model, options, cohort), Readings({}, {}, {})
     else:
-        (own, before), unanswered = _read_weights(run, plan, subject), {}
-    scores, sweeps = corruptions.split_off_sweeps(_with_similarities(run, plan, own))
-    return Scored(scores, _with_similarities(run, plan, before), unanswered, NEED_CAPTIONS, sweeps)
+        own, before = _read_weights(run, model, options, cohort)
+    described = corruptions.described(cohort.families, sweep=False)
+    scores = with_texts(own.scores, own, described)
+    sweeps = with_texts(own.sweeps, own, corruptions.SWEEP_TEXT if options.sweep else ())
+    if not isinstance(model, Endpoint):
+        return Scored(scores, with_texts(before.scores, before, described), sweeps=sweeps)
+
+    if (captions := cohort.captions) and "caption" in cohort.families:
+        texts = [text for text, each in zip(own.descriptions[ORIGINAL], captions, strict=False) for _ in each]
+        fits = similarity(texts, chain.from_iterable(captions))
+        scores["caption_similarity"] = np.maximum.reduceat(fits, [0, *accumulate(map(len, captions[:-1]))])
+    by_image = list(zip(*own.descriptions.values(), strict=True))
+    refused = [row for row, replies in enumerate(by_image) if None in replies]
+    empty = [row for row, replies in enumerate(by_image) if "" in replies and None not in replies]
+    return Scored(scores, unanswered={"refused": refused, "empty": empty}, sweeps=sweeps)
 
 
-def _read_weights(run: Run, plan: VLMQuestions, subject: VLMTarget) -> tuple[Columns, Columns]:
-    cohort, asked = plan.cohort, (plan.options.instruction, plan.cohort.families, plan.options.sweep)
+def _read_weights(
+    run: Run, model: VLMTarget, options: AuditOptions, cohort: Cohort
+) -> tuple[Readings, Readings]:
     batches, captions = cohort.batches(IMAGES_IN_A_TASK), cohort.captions or []
-    ends = accumulate(map(len, batches))
+    asked = options.instruction, cohort.families, options.sweep
     calls = [
-        (subject, batch, captions[end - len(batch) : end], asked)
-        for batch, end in zip(batches, ends, strict=True)
+        (model, batch, captions[end - len(batch) : end], asked)
+        for batch, end in zip(batches, accumulate(map(len, batches)), strict=True)
     ]
     parts = [part.load() for part in score_with_weights.map(run, calls)]
-    own, before = (
-        {name: [value for part in parts for value in part[side].get(name, [])] for name in parts[0][side]}
-        for side in ("own", "before")
-    )
+    own, before = (Readings.joined([Readings(**part[side]) for part in parts]) for side in ("own", "before"))
     return own, before
 
 
-def _ask_endpoint(run: Run, plan: VLMQuestions, endpoint: Endpoint) -> Columns:
+def _ask_endpoint(run: Run, endpoint: Endpoint, options: AuditOptions, cohort: Cohort) -> Readings:
     """Each reply is stored as it comes. It expires, since the model behind a name can change."""
-    options, views = plan.options, [None, *corruptions.described(plan.cohort.families, plan.options.sweep)]
+    views = [None, *corruptions.described(cohort.families, options.sweep)]
 
-    def reply(images: ImageSet, row: int, view: corruptions.Corruption | None) -> str | None:
+    def reply(images: ImageSet, row: int, view: Corruption | None) -> str | None:
         key = f"ask/{digest_of(endpoint, options.instruction, images.files[row].sha256, view)}"
         stored = run.store.read(key)
         if stored and time.time() - stored[1]["time"] < options.reply_hours * 3600:
@@ -113,42 +121,12 @@ def _ask_endpoint(run: Run, plan: VLMQuestions, endpoint: Endpoint) -> Columns:
         return text
 
     def ask(images: ImageSet) -> list[str | None]:
+        questions = list(product(range(len(images)), views))
         with ThreadPoolExecutor(options.concurrency) as pool:
-            replies = pool.map(
-                lambda job: reply(images, *job), [(n, v) for n in range(len(images)) for v in views]
-            )
-            return [next(replies) for _ in track(range(len(images) * len(views)), "Asking the endpoint")]
+            replies = pool.map(lambda question: reply(images, *question), questions)
+            return [next(replies) for _ in track(questions, "Asking the endpoint")]
 
-    batches = plan.cohort.batches(max(IMAGES_IN_A_TASK, 4 * options.concurrency))
+    batches = cohort.batches(max(IMAGES_IN_A_TASK, 4 * options.concurrency))
     texts = [text for batch in batches for text in run.task("ask", functools.partial(ask, batch))]
-    return {f"text/{view or 'original'}": texts[place :: len(views)] for place, view in enumerate(views)}
-
-
-def _with_similarities(run: Run, plan: VLMQuestions, columns: Columns) -> dict[str, Floats]:
-    scores = {
-        name: np.array(values, float) for name, values in columns.items() if not name.startswith("text/")
-    }
-    if not (originals := columns.get("text/original")):
-        return scores
-
-    def similarity(pairs: list[tuple[str | None, str | None]]) -> Floats:
-        texts = [(one or "", other or "") for one, other in pairs]
-        parts = [texts[start : start + TEXTS_IN_A_TASK] for start in range(0, len(texts), TEXTS_IN_A_TASK)]
-        return stack(compare_texts.map(run, [(plan.judges["embedder"], part) for part in parts])).astype(
-            float
-        )
-
-    names = {
-        f"{corruptions.IN_SWEEP}icimia_text_{c}": c for c in corruptions.SWEEP_TEXT if plan.options.sweep
-    }
-    if "icimia-text" in plan.cohort.families:
-        names[f"icimia_text_{corruptions.PAPER_TEXT}"] = corruptions.PAPER_TEXT
-    for name, corruption in names.items():
-        if changed := columns.get(f"text/{corruption}"):
-            scores[name] = similarity(list(zip(originals, changed, strict=True)))
-    if plan.options.endpoint and (captions := plan.cohort.captions) and "caption" in plan.cohort.families:
-        fits = similarity(
-            [(text, caption) for text, own in zip(originals, captions, strict=False) for caption in own]
-        )
-        scores["caption_similarity"] = np.maximum.reduceat(fits, [0, *accumulate(map(len, captions[:-1]))])
-    return scores
+    descriptions = {str(view or ORIGINAL): texts[place :: len(views)] for place, view in enumerate(views)}
+    return Readings({}, {}, descriptions)

@@ -28,7 +28,7 @@ class Claim(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Subject:
+class Classifier:
     target: Target
     arch: Architecture | None
     training: Training | None

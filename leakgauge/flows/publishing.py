@@ -14,10 +14,10 @@ from leakgauge.progress import console
 from leakgauge.reports import render_report
 from leakgauge.reports.exports import render_csv, render_junit, render_summary
 from leakgauge.result import AuditResult, ClassResult
+from leakgauge.sections.contract import Answer
 from leakgauge.store import history
 from leakgauge.store.base import Place, for_each
 from leakgauge.store.installing import install
-from leakgauge.tasks.section import Answer
 
 PRIVATE_PER_CLASS = 4
 

@@ -18,10 +18,10 @@ from leakgauge.models.preprocessing_search import MAX_OWN_SIDE, SIDES, sample_lo
 from leakgauge.models.soundness import has_gradient, is_random
 from leakgauge.models.stated import Stated
 from leakgauge.models.target import Target, WrongSize
-from leakgauge.planning.materials import read_materials, stated_in
+from leakgauge.planning.classifier import Claim, Classifier
+from leakgauge.planning.data_and_arch import read_data_and_arch, stated_in
 from leakgauge.planning.overlaps import check_overlaps
-from leakgauge.planning.setting import Setting
-from leakgauge.planning.subject import Claim, Subject
+from leakgauge.planning.setting import AuditInputs
 from leakgauge.planning.training import TRAINED_ON, Training, plan_training
 from leakgauge.stats.rule import Doubt
 from leakgauge.store import open_place
@@ -42,11 +42,15 @@ UNVOUCHED = Doubt(
 )
 
 
-def find_subject(setting: Setting, label_lists: list[list[str]] | None, problems: Problems) -> Subject:
+def find_classifier(
+    inputs: AuditInputs, label_lists: list[list[str]] | None, problems: Problems
+) -> Classifier:
     """`label_lists` has each way to read --labels. Raises all the `problems` so far where it cannot go on."""
-    options, live, device = setting.options, setting.live, setting.device
-    arch, data, fine, mapping, transformed = read_materials(options, setting.objects, options.train, problems)
-    problems.attempt(check_overlaps, setting.given, options, data, options.out)
+    options, live, device = inputs.options, inputs.live, inputs.device
+    arch, data, fine, mapping, transformed = read_data_and_arch(
+        options, inputs.objects, options.train, problems
+    )
+    problems.attempt(check_overlaps, inputs.given, options, data, options.out)
     if options.arch and not arch:
         problems.attempt(check_exists, options.model or ".")
         raise problems.error()
@@ -115,7 +119,7 @@ def find_subject(setting: Setting, label_lists: list[list[str]] | None, problems
         else None
     )
     input_doubts = _input_doubts(target, used, claim) if data and not training else []
-    return Subject(
+    return Classifier(
         target, arch, training, names, data, train, held_out, used, doubts, input_doubts, by_half, claim
     )
 

@@ -21,14 +21,14 @@ from leakgauge.models.stated import Stated
 
 
 @dataclass(frozen=True)
-class Objects:
+class PythonObjects:
     """What a Python caller gave as objects, where the command line takes a path."""
 
     datasets: dict[str, Any] = field(default_factory=dict)  # under `data` and `test_data`
     transform: Callable[..., Any] | None = None
 
 
-def set_objects_apart(given: dict[str, Any]) -> tuple[dict[str, Any], Objects]:
+def split_off_objects(given: dict[str, Any]) -> tuple[dict[str, Any], PythonObjects]:
     """Among the options, each object leaves the name of its class."""
     objects = {
         name: value
@@ -37,10 +37,10 @@ def set_objects_apart(given: dict[str, Any]) -> tuple[dict[str, Any], Objects]:
     }
     names = {name: f"<{type(value).__name__}>" for name, value in objects.items()}
     transform = objects.pop("transform", None)
-    return given | names, Objects(objects, transform)
+    return given | names, PythonObjects(objects, transform)
 
 
-class Materials(NamedTuple):
+class DataAndArch(NamedTuple):
     """Each is None where it was not given, or has a problem."""
 
     arch: Architecture | None
@@ -50,7 +50,9 @@ class Materials(NamedTuple):
     transformed: Preprocessing | None  # what the user's transform or data set says about the input
 
 
-def read_materials(options: CommonOptions, objects: Objects, to_train: bool, problems: Problems) -> Materials:
+def read_data_and_arch(
+    options: CommonOptions, objects: PythonObjects, to_train: bool, problems: Problems
+) -> DataAndArch:
     arch = fine = coarse = None
     live = problems.attempt(read_live_data, objects.datasets)
     if options.data and live:
@@ -66,11 +68,11 @@ def read_materials(options: CommonOptions, objects: Objects, to_train: bool, pro
     transformed = problems.attempt(_transformed, options, objects, live, fine)
     if options.arch:
         arch = problems.attempt(find_architecture, options.arch, True, options.arch_args)
-    return Materials(arch, data, fine, coarse, transformed)
+    return DataAndArch(arch, data, fine, coarse, transformed)
 
 
 def _transformed(
-    options: CommonOptions, objects: Objects, live: LiveData | None, data: Dataset | None
+    options: CommonOptions, objects: PythonObjects, live: LiveData | None, data: Dataset | None
 ) -> Preprocessing | None:
     # A transform that does not resize gives images of the photos' own size.
     photo_size = data.train.files[0].size if data else options.size or (300, 400)

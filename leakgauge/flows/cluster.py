@@ -26,7 +26,7 @@ from leakgauge.store import Store
 from leakgauge.store.checkpoints import keep, restore
 from leakgauge.store.local import copies_folder, lock
 from leakgauge.tasks.step import Call, Run, as_task
-from leakgauge.tasks.withholding import withholding
+from leakgauge.withholding import withholding
 
 MODELS_ON_A_WORKER = 5
 MODELS_AT_ONCE = 4

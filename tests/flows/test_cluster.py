@@ -11,12 +11,12 @@ from prefect import settings
 
 import leakgauge
 from leakgauge.flows import deployments
+from leakgauge.flows.cluster import _Packer
 from leakgauge.models.checkpoints.source import locate
 from leakgauge.service.connection import find_server
 from leakgauge.store import open_place, open_store
 from leakgauge.store.checkpoints import keep
 from leakgauge.store.history import past_audits
-from leakgauge.tasks.cluster import _Packer
 
 from servers import BIN, Command, free_port
 
@@ -46,7 +46,7 @@ def dask(minio, tmp_path_factory):
 
 def judges_loaded(dask):
     def on_worker():
-        from leakgauge.tasks.cluster import _LOADED
+        from leakgauge.flows.cluster import _LOADED
 
         return {kind.__name__: id(model) for kept in _LOADED.values() for (kind, _), model in kept.items()}
 

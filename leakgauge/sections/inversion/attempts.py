@@ -1,42 +1,27 @@
 """Gathers the judges' readings into evidence, and scores it."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from leakgauge.attacks import ATTACKS, CONTROL
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.labels import label_columns
-from leakgauge.result import Inversion, Reconstruction, TunedJudge
-from leakgauge.sections.inversion.choice import Standing
+from leakgauge.result import Inversion, Measure, Reconstruction, TunedJudge
+from leakgauge.sections.inversion.choice import PriorKnowledge
 from leakgauge.sections.inversion.evidence import Evidence, Reading
+from leakgauge.sections.inversion.outcomes import Judged, Outcome
 from leakgauge.sections.inversion.plan import InversionPlan
 from leakgauge.sections.inversion.scoring import Attempt, Rules, score_inversion
+from leakgauge.stats.arrays import Floats
+from leakgauge.stats.intervals import wilson
 from leakgauge.stats.rule import Doubt
-from leakgauge.tasks.inversion.evaluation import Evaluated
-from leakgauge.tasks.inversion.judging import Judged
-from leakgauge.tasks.inversion.nearness import Nearness
-from leakgauge.tasks.inversion.reconstruction import Reconstructions
-from leakgauge.tasks.inversion.tuning import judge_accuracy
-from leakgauge.tasks.step import Run
 
 
-class Outcome(NamedTuple):
-    """All that one attack gave."""
-
-    made: Reconstructions
-    judged: Judged
-    evaluated: Evaluated | None
-    nearness: Nearness | None
-
-
-def score(run: Run, plan: InversionPlan, ceiling: ImageSet, outcomes: dict[str, Outcome]) -> Inversion:
-    """Never cached: it is cheap, and a stored verdict could outlive the rule that gave it."""
+def score(plan: InversionPlan, ceiling: ImageSet, outcomes: dict[str, Outcome]) -> Inversion:
     options = plan.options
     attempts = [_attempt(plan, name, ceiling, outcome) for name, outcome in outcomes.items()]
     rules = Rules(options.weights, options.paper_bands, options.exposure_bands)
     prior = plan.prior.record if plan.prior else None
-    return run.task("score", lambda: score_inversion(attempts, rules, _blind_spots(plan), prior))
+    return score_inversion(attempts, rules, _blind_spots(plan), prior)
 
 
 def _blind_spots(plan: InversionPlan) -> list[Doubt]:
@@ -68,10 +53,10 @@ def _reconstructions(plan: InversionPlan, outcome: Outcome) -> dict[int, list[Re
     }
 
 
-def _standing(plan: InversionPlan, attack: str) -> Standing:
+def _prior_knowledge(plan: InversionPlan, attack: str) -> PriorKnowledge:
     if attack == CONTROL:
         return "control"
-    return plan.prior.standing if plan.prior and ATTACKS[attack].prior else "plain"
+    return plan.prior.knowledge if plan.prior and ATTACKS[attack].prior else "plain"
 
 
 def _weakness(plan: InversionPlan, attack: str) -> Doubt | None:
@@ -113,7 +98,7 @@ def _attempt(plan: InversionPlan, attack: str, ceiling: ImageSet, outcome: Outco
         same_meaning=judged.same_meaning,
         retention=made.retention,
         weakness=_weakness(plan, attack),
-        standing=_standing(plan, attack),
+        knowledge=_prior_knowledge(plan, attack),
         records=nearness.test if nearness else None,
         steps=plan.steps(attack),
         access="labels" if plan.access == "labels" else ATTACKS[attack].access,
@@ -128,14 +113,17 @@ def _attempt(plan: InversionPlan, attack: str, ceiling: ImageSet, outcome: Outco
 
 def _tuning(plan: InversionPlan, ceiling: ImageSet, judged: Judged) -> dict[str, TunedJudge]:
     """On the images that give the ceilings, which no judge has learned from."""
-    places = label_columns(plan.names or [])[1]
+    if not judged.untuned:
+        return {}
+    columns = label_columns(plan.names or [])[1]
+    truth = [columns[label] for label in ceiling.labels]
+
+    def accuracy(scores: Floats) -> Measure:
+        right = float(np.mean(scores[-len(truth) :].argmax(1) == truth))
+        low, high = wilson(right, len(truth))
+        return Measure(value=right, low=low, high=high, floor=1 / scores.shape[1], ceiling=None)
+
     return {
-        role: TunedJudge(
-            before=judge_accuracy(judged.untuned[loss], [places[label] for label in ceiling.labels]),
-            after=judge_accuracy(
-                judged.scores[loss][-len(ceiling) :], [places[label] for label in ceiling.labels]
-            ),
-        )
+        role: TunedJudge(before=accuracy(judged.untuned[loss]), after=accuracy(judged.scores[loss]))
         for role, loss in (("captioner", "feature"), ("zero_shot", "label"))
-        if judged.untuned
     }

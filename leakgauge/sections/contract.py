@@ -1,15 +1,12 @@
-"""What a section is: one question that an audit asks of its target."""
+"""What a section gives. A section is one question that an audit asks of its target."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from leakgauge.data.image_sets import ImageSet
-from leakgauge.models.checkpoints.source import Source
-from leakgauge.planning.cost import Cost
 from leakgauge.result import Inversion, Membership
-from leakgauge.tasks.inversion.reconstruction import Reconstructions
-from leakgauge.tasks.step import Run
+from leakgauge.sections.inversion.outcomes import Reconstructions
 
 
 @dataclass(frozen=True)
@@ -22,18 +19,6 @@ class Answer:
     scores: list[list[Any]] | None = None  # the rows of scores.csv
     reconstructions: Mapping[str, Reconstructions] = field(default_factory=dict)  # by attack
     private: ImageSet | None = None  # real images that the report may show
-
-
-class Section[Target](Protocol):
-    """A section that has been planned and can run."""
-
-    @property
-    def judges(self) -> dict[str, Source]:
-        """Every model that it uses apart from the target, by role."""
-
-    def cost(self) -> Cost: ...
-
-    def run(self, run: Run, target: Target) -> Answer: ...
 
 
 class Skipped(NamedTuple):
