@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Callable, Iterable
 
+NO_MULTI_LABEL = "leakgauge does not audit multi-label classifiers."
+
 
 class InputError(ValueError):
     """Bad input. Each argument is one problem: the file, the cause and the next step."""
@@ -53,4 +55,6 @@ def first_few(items: list[str], limit: int = 4) -> str:
 def did_you_mean(name: str, known: Iterable[str], otherwise: str = "") -> str:
     """A sentence to append to a message, with its leading space."""
     near = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {near[0]!r}?" if near else otherwise and f" {otherwise}"
+    if near:
+        return f" Did you mean {near[0]!r}?"
+    return f" {otherwise}" if otherwise else ""

@@ -7,15 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from leakgauge.data.tables import (
-    FILE_KEYS,
-    is_json,
-    json_rows,
-    plain_key,
-    read_lines,
-    read_table,
-    with_plain_keys,
-)
+from leakgauge.data.tables import FILE_KEYS, first_value, json_records, plain_key, read_table
 from leakgauge.data.walking import is_image_name
 from leakgauge.errors import InputError, first_few
 
@@ -26,7 +18,7 @@ FORMS = (
 
 
 def read_captions(path: Path, images: Sequence[Path]) -> list[list[str]]:
-    """Each image's captions, which may be none. An entry names a file with as many folders as it needs."""
+    """The captions of each image, which may be none. An entry names its image by the end of its path."""
     image_parts = [_parts(str(image.absolute())) for image in images]
     rows_by_name = defaultdict(list)
     for row, parts in enumerate(image_parts):
@@ -37,9 +29,11 @@ def read_captions(path: Path, images: Sequence[Path]) -> list[list[str]]:
     found: list[list[str]] = [[] for _ in images]
     for file, caption in entries:
         wanted = _parts(file)
-        fits = {row: _fit(wanted, image_parts[row]) for row in rows_by_name[wanted[-1].casefold()]}
-        best_fit = max(fits.values(), default=None)
-        best = [row for row, fit in fits.items() if fit == best_fit]
+        shared = {
+            row: _shared_ending(wanted, image_parts[row]) for row in rows_by_name[wanted[-1].casefold()]
+        }
+        longest = max(shared.values(), default=None)
+        best = [row for row in shared if shared[row] == longest]
         if len(best) > 1 and len({images[row].read_bytes() for row in best}) > 1:
             places = first_few(["/".join(images[row].parts[-2:]) for row in best])
             raise InputError(f"{path}: {file} could be {places}. Write the folder before the name.")
@@ -53,7 +47,7 @@ def _parts(file: str) -> list[str]:
     return re.split(r"[/\\]", unicodedata.normalize("NFC", file))
 
 
-def _fit(wanted: list[str], parts: list[str]) -> tuple[int, int]:
+def _shared_ending(wanted: list[str], parts: list[str]) -> tuple[int, int]:
     """How many of the last parts of two paths agree in any letter case, and how many of those exactly."""
     alike = exact = 0
     for one, other in zip(reversed(wanted), reversed(parts), strict=False):
@@ -69,12 +63,9 @@ def _file_name(cell: str) -> str:
 
 
 def _entries(path: Path) -> Iterator[tuple[str, str]]:
-    text = "".join(read_lines(path))
-    for place, entry in _json_entries(text, path) if is_json(text) else _table_entries(path):
-        fields = with_plain_keys(entry) if isinstance(entry, dict) else {}
-        file, captions = (
-            next((fields[key] for key in keys if key in fields), None) for keys in (FILE_KEYS, TEXT_KEYS)
-        )
+    records = json_records(path, "caption")
+    for place, fields in _table_records(path) if records is None else records:
+        file, captions = first_value(fields, FILE_KEYS), first_value(fields, TEXT_KEYS)
         captions = captions if isinstance(captions, list) else [captions]
         if not all(isinstance(value, str) for value in (file, *captions)):
             raise InputError(f"{path}, {place}: it lacks an image's name or a caption. {FORMS}")
@@ -82,22 +73,19 @@ def _entries(path: Path) -> Iterator[tuple[str, str]]:
             yield _file_name(str(file)), " ".join(caption.split())
 
 
-def _json_entries(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    return ((f"entry {number}", entry) for number, entry in enumerate(json_rows(text, path, "caption"), 1))
-
-
-def _table_entries(path: Path) -> Iterator[tuple[str, Any]]:
+def _table_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     rows, delimiter = read_table(path)
     heading = ["image", "caption"]
-    for number, row in enumerate(rows):  # past any title
+    for number, row in enumerate(rows):  # skip any title, up to the heading or the first image
         if not set(FILE_KEYS).isdisjoint(map(plain_key, row.cells)):
-            heading, rows = row.cells, rows[number + 1 :]
+            heading, rows = [plain_key(cell) for cell in row.cells], rows[number + 1 :]
             break
         if any(is_image_name(_file_name(cell)) for cell in row.cells):
             rows = rows[number:]
             break
     # A caption in the last column may hold the delimiter without quotes.
-    last, joint = len(heading) - 1, delimiter if delimiter == "\t" else f"{delimiter} "
+    last = len(heading) - 1
+    separator = delimiter if delimiter == "\t" else f"{delimiter} "
     for line, cells in rows:
-        cells = [*cells[:last], joint.join(filter(None, cells[last:]))]
+        cells = [*cells[:last], separator.join(filter(None, cells[last:]))]
         yield f"line {line}", dict(zip(heading, cells, strict=False))

@@ -16,7 +16,7 @@ LEFT_OUT = "-"
 
 
 def read_coarse(given: str | Mapping[str, str]) -> dict[str, str]:
-    """From a mapping, `fine=coarse,...` or a CSV file. The keys are the fine names as judges read them."""
+    """Reads a mapping, `fine=coarse,...` or a CSV file. The fine names are made `readable`."""
     if not isinstance(given, str):
         rows = list(map(list, given.items()))
     elif "=" in given and not names_a_file(given):
@@ -36,7 +36,7 @@ def read_coarse(given: str | Mapping[str, str]) -> dict[str, str]:
 
 
 def _below_heading(rows: list[list[str]]) -> list[list[str]]:
-    """A heading names the two columns. Without one they are the only two, under any title."""
+    """The (fine, coarse) rows: from the columns that a heading names, or else all rows below any title."""
     for number, row in enumerate(rows[:ROWS_ABOVE]):
         columns = [
             n for word in ("fine", "coarse") for n, cell in enumerate(row) if cell.lower().startswith(word)
@@ -47,14 +47,12 @@ def _below_heading(rows: list[list[str]]) -> list[list[str]]:
 
 
 def coarse_names(fine: list[str], mapping: dict[str, str]) -> list[str]:
-    """An entry that names no class, such as a heading, does no harm. A class with no entry would."""
+    """The coarse name of each fine class. Every class needs an entry; entries for no class are ignored."""
     if lacking := [name for name in fine if readable(name) not in mapping]:
         near = difflib.get_close_matches(readable(lacking[0]), mapping, n=1)
-        raise InputError(
-            f"--coarse has no entry for {first_few(lacking)}"
-            + (f" (but one for {near[0]!r})" if near else "")
-            + f". Add each, with {LEFT_OUT} to leave it out."
-        )
+        hint = f" (but one for {near[0]!r})" if near else ""
+        advice = f"Add each, with {LEFT_OUT} to leave it out."
+        raise InputError(f"--coarse has no entry for {first_few(lacking)}{hint}. {advice}")
     spelling = {readable(name): name for name in reversed(mapping.values())}
     return [spelling[readable(mapping[readable(name)])] for name in fine]
 

@@ -13,7 +13,7 @@ Sketches = NDArray[np.uint8]
 
 
 def sketch(image: Image.Image) -> Sketches:
-    """Brightness on an 8×8 grid, and colour on a 2×2 one."""
+    """A tiny thumbnail to compare images by: brightness on an 8×8 grid, and colour on a 2×2 one."""
     small = image.resize((SIDE, SIDE), Image.Resampling.BICUBIC).convert("YCbCr")
     colour = np.asarray(small.reduce(SIDE // 2))[..., 1:]
     return np.concatenate([np.asarray(small)[..., 0].ravel(), colour.ravel()])
@@ -26,7 +26,7 @@ def _mirrored(sketches: Sketches) -> Sketches:
 
 
 def has_copy(sketches: Sketches, among: Sketches) -> NDArray[np.bool_]:
-    """For each sketch. A tree keeps the work near linear in the number of images."""
+    """For each sketch, whether `among` shows the same picture. A k-d tree keeps the time near linear."""
     from scipy.spatial import KDTree
 
     found = np.zeros(len(sketches), bool)
@@ -35,8 +35,10 @@ def has_copy(sketches: Sketches, among: Sketches) -> NDArray[np.bool_]:
     # Along the principal axes, a few coordinates tell most pictures apart.
     axes = np.linalg.eigh(np.cov(np.vstack([among[:5000], sketches[:1]]).T))[1]
     tree = KDTree(np.unique(among, axis=0) @ axes)
-    reach = (LEVELS + SHARE * sketches[:, : SIDE * SIDE].std(1)) * SKETCH_LENGTH**0.5
-    for rows in np.array_split(np.argsort(reach), min(16, len(reach))):
+    limits = (LEVELS + SHARE * sketches[:, : SIDE * SIDE].std(1)) * SKETCH_LENGTH**0.5
+    # A query takes one distance bound, so sketches with similar limits are looked up together.
+    for rows in np.array_split(np.argsort(limits), min(16, len(limits))):
         for view in sketches[rows], _mirrored(sketches[rows]):
-            found[rows] |= tree.query(view @ axes, distance_upper_bound=reach[rows].max())[0] <= reach[rows]
+            distances, _ = tree.query(view @ axes, distance_upper_bound=limits[rows].max())
+            found[rows] |= distances <= limits[rows]
     return found

@@ -57,10 +57,10 @@ class Dataset:
         return size if count >= 0.9 * len(self.train) else None
 
     def readings(self) -> list[Dataset]:
-        """A model may have been given the classes of both splits, of training, or those with images."""
-        filled = {self.classes[label] for label in set(self.train.labels)}
+        """Each class list that the model may have had: of both splits, of training, or without empty ones."""
+        trained = {self.classes[label] for label in set(self.train.labels)}
         tested = {self.classes[label] for label in set(self.held_out.labels)}
-        return [self, self.with_training_classes(), *map(self._with_classes, (filled, filled | tested))]
+        return [self, self.with_training_classes(), *map(self._with_classes, (trained, trained | tested))]
 
     def with_training_classes(self) -> Dataset:
         return self._with_classes(set(self.classes) - set(self.held_out_only))
@@ -80,15 +80,16 @@ def read_dataset(source: Path | Split, test: Path | Split | None = None) -> Data
         train, held_out, passed_over = source, Split(), list[str]()
         root = Path(os.path.commonpath([file.absolute().parent.parent for file, _ in source.files]))
     else:
-        (train, held_out, passed_over), root = find_splits(source, training_only=test is not None), source
+        train, held_out, passed_over = find_splits(source, training_only=test is not None)
+        root = source
     if test is not None:
         held_out, passed_over = (test, []) if isinstance(test, Split) else find_held_out(test, train)
 
-    classes, own_name = _joined_classes(train, held_out)
+    classes, training_name = _joined_classes(train, held_out)
     check_limit(root, len(classes), "classes", MAX_OUTPUTS)
     labels = {name: label for label, name in enumerate(classes)}
     listed = [(path, labels[name]) for path, name in train.files]
-    listed += [(path, labels[own_name[name]]) for path, name in held_out.files]
+    listed += [(path, labels[training_name[name]]) for path, name in held_out.files]
     files, unreadable = _read(listed, root, remember=not (train.scratch or held_out.scratch))
     training = ImageSet.of(file for row, file in files.items() if row < len(train.files))
     if not training:
@@ -96,10 +97,7 @@ def read_dataset(source: Path | Split, test: Path | Split | None = None) -> Data
     others = [file for row, file in files.items() if row >= len(train.files)]
     fresh = ImageSet.distinct(others).without_copies_of(training)
     if others and not fresh:
-        passed_over = [
-            *passed_over,
-            f"Each of the {len(others):,} held-out images is a copy of a training image.",
-        ]
+        passed_over.append(f"Each of the {len(others):,} held-out images is a copy of a training image.")
     copies = ImageSet.of((Counter(others) - Counter(fresh.files)).elements())
     held_out_only = set(classes) - set(train.classes)
     return Dataset(

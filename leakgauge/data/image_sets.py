@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -24,10 +25,10 @@ class ImageFile(NamedTuple):
     label: int
     sha256: str
     size: Size
-    sketch: bytes  # to find copies by. It is a thumbnail, so it must never reach a store.
+    sketch: bytes  # see `copies.sketch`. It is a thumbnail, so it must never reach a store.
 
     def content(self) -> bytes:
-        """Steps are cached under the hash, so a file that has changed since must not be used."""
+        """The file's bytes. Steps are cached under its hash, so a file that has changed since is refused."""
         content = self.path if isinstance(self.path, bytes) else self.path.read_bytes()
         if hashlib.sha256(content).hexdigest() != self.sha256:
             raise InputError("An image was changed during the audit. Run it again.")
@@ -47,7 +48,7 @@ class ImageSet:
 
     @classmethod
     def distinct(cls, files: Iterable[ImageFile]) -> ImageSet:
-        """One of each content."""
+        """Keeps one of the files that have the same bytes."""
         return cls.of({file.sha256: file for file in cls.of(files).files}.values())
 
     def __len__(self) -> int:
@@ -66,16 +67,15 @@ class ImageSet:
 
     @property
     def sketches(self) -> Sketches:
-        return np.frombuffer(b"".join(file.sketch for file in self.files), np.uint8).reshape(
-            -1, SKETCH_LENGTH
-        )
+        joined = b"".join(file.sketch for file in self.files)
+        return np.frombuffer(joined, np.uint8).reshape(-1, SKETCH_LENGTH)
 
     def without_copies_of(self, others: ImageSet) -> ImageSet:
-        """Also after recompression, resizing or mirroring."""
+        """Drops the pictures that `others` has too, even if recompressed, resized or mirrored."""
         copied = has_copy(self.sketches, others.sketches)
         return ImageSet(tuple(itertools.compress(self.files, ~copied)))
 
-    def _ranked(self) -> Iterator[tuple[int, ImageFile]]:
+    def _numbered_by_class(self) -> Iterator[tuple[int, ImageFile]]:
         seen: Counter[int] = Counter()
         for file in self.files:
             yield seen[file.label], file
@@ -85,12 +85,12 @@ class ImageSet:
         return self.up_to(Counter(dict.fromkeys(self.labels, count)))
 
     def up_to(self, counts: Counter[int]) -> ImageSet:
-        return ImageSet.of(file for rank, file in self._ranked() if rank < counts[file.label])
+        return ImageSet.of(file for rank, file in self._numbered_by_class() if rank < counts[file.label])
 
     def up_to_from_parts(self, counts: Counter[int], parts: int) -> ImageSet:
-        """From the first `parts` of three, each only once those before it have run out.
+        """Up to `counts` images of each class, from the first `parts` thirds of the set, in that order.
 
-        The first trains the evaluation model, so its features are in the store already.
+        The first third trains the evaluation model, so its features are in the store already.
         """
         files: tuple[ImageFile, ...] = ()
         for number in range(parts):
@@ -99,11 +99,11 @@ class ImageSet:
 
     def sample(self, total: int) -> ImageSet:
         """About `total` images, and equally many of each class that has enough."""
-        return self.per_class(-(-total // max(1, len(set(self.labels)))))
+        return self.per_class(math.ceil(total / max(1, len(set(self.labels)))))
 
     def part(self, number: int, of: int) -> ImageSet:
         """One of several disjoint parts, which share each class evenly."""
-        return ImageSet.of(file for rank, file in self._ranked() if rank % of == number)
+        return ImageSet.of(file for rank, file in self._numbered_by_class() if rank % of == number)
 
     def batches(self, size: int) -> list[ImageSet]:
         return [ImageSet(self.files[start : start + size]) for start in range(0, len(self), size)]

@@ -1,7 +1,7 @@
 """Decodes images, and turns them into tensors and back."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -29,7 +29,7 @@ class Pictures(Protocol):
 
 @dataclass(frozen=True)
 class Chosen:
-    """Some rows of other pictures, each read when it is asked for."""
+    """A selection from other pictures. Each is read only when it is asked for."""
 
     pictures: Pictures
     rows: list[int]
@@ -42,7 +42,7 @@ class Chosen:
 
 
 def open_stored(file: Path | BinaryIO, name: object = "An image") -> Image.Image:
-    """Reads no more than the header."""
+    """Opens an image and checks its size, without decoding the pixels."""
     try:
         stored = Image.open(file, formats=FORMATS)
     except Image.DecompressionBombError:
@@ -52,24 +52,23 @@ def open_stored(file: Path | BinaryIO, name: object = "An image") -> Image.Image
 
 
 def shown_size(stored: Image.Image) -> Size:
-    turned = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return stored.size if turned and stored.format != "TIFF" else stored.size[::-1]  # Pillow turns a TIFF
+    """The size that a viewer shows, after the EXIF rotation. Pillow has already applied that to a TIFF."""
+    is_turned = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) and stored.format != "TIFF"
+    return (stored.width, stored.height) if is_turned else (stored.height, stored.width)
 
 
 def to_rgb(stored: Image.Image) -> Image.Image:
     """The picture that a viewer shows."""
     image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith(("I", "F")):  # 16 bits, or fractions
+    if image.mode.startswith(("I", "F")):  # 16-bit integers, or floats of unknown range
         levels = np.nan_to_num(np.asarray(image))
-        white = 65535 if image.mode != "F" or levels.max() > 256 else 255 if levels.max() > 2 else 1
+        white = 65535
+        if image.mode == "F" and levels.max() <= 256:
+            white = 255 if levels.max() > 2 else 1
         image = Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        image = (
-            ImageCms.profileToProfile(
-                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-            )
-            or image
-        )
+        srgb = ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -92,9 +91,30 @@ def pick(pictures: Pictures, rows: slice | Iterable[int]) -> Iterator[Image.Imag
 
 
 def to_tensor(images: Iterable[Image.Image], size: Size) -> Tensor:
-    """Scale and centre-crop to (n, 3, height, width), from 0 to 1."""
-    fitted = [np.asarray(ImageOps.fit(image, size[::-1], Image.Resampling.BICUBIC)) for image in images]
-    return torch.from_numpy(np.stack(fitted)).permute(0, 3, 1, 2) / 255
+    """Scales and centre-crops the images to (n, 3, height, width), from 0 to 1."""
+    return stack_images(ImageOps.fit(image, size[::-1], Image.Resampling.BICUBIC) for image in images)
+
+
+def stack_images(images: Iterable[Image.Image]) -> Tensor:
+    """Joins RGB images of one size into (n, 3, height, width), from 0 to 1."""
+    return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(0, 3, 1, 2) / 255
+
+
+def channels_first(image: Tensor, source: str) -> Tensor:
+    """Gives (channels, height, width), from that shape, (height, width) or (height, width, channels)."""
+    planes = image[None] if image.ndim == 2 else image
+    if planes.ndim == 3 and len(planes) not in (1, 3):
+        planes = planes.movedim(2, 0)
+    if planes.ndim != 3 or len(planes) not in (1, 3):
+        raise InputError(
+            f"{source} gives a tensor of shape {tuple(image.shape)}, which is no grey or RGB image."
+        )
+    return planes
+
+
+def channel_tensor(values: Sequence[float]) -> Tensor:
+    """One value for each channel as (channels, 1, 1), which broadcasts over images."""
+    return torch.tensor(values).view(-1, 1, 1)
 
 
 def to_pixels(images: Tensor) -> NDArray[np.uint8]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import stat
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -24,18 +25,13 @@ from leakgauge.progress import track
 
 # `key` stands for the file's name, size and times. An unreadable file has an empty `sha256`.
 FACTS = np.dtype([("key", "S32"), ("sha256", "S64"), ("size", "i4", 2), ("sketch", "u1", SKETCH_LENGTH)])
-FILES_IN_A_TURN = 200
+FILES_AT_ONCE = 200
 
 
 def facts_of(paths: list[Path], root: Path, remember: bool) -> NDArray[Any]:
-    """A row of `FACTS` for each path. `root` names the index that they belong to.
-
-    Temporary files are not worth remembering.
-    """
-    file, facts = (
-        cache_folder() / "image-index" / digest_of(str(root.absolute()), str(FACTS)),
-        np.zeros(len(paths), FACTS),
-    )
+    """A row of `FACTS` for each path. With `remember`, they are saved in the index of the folder `root`."""
+    file = cache_folder() / "image-index" / digest_of(str(root.absolute()), str(FACTS))
+    facts = np.zeros(len(paths), FACTS)
     facts["key"] = [_key(path) for path in paths]
     stored = np.zeros(0, FACTS)
     with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(file) as archive:
@@ -43,7 +39,8 @@ def facts_of(paths: list[Path], root: Path, remember: bool) -> NDArray[Any]:
     places = {key: place for place, key in enumerate(stored["key"].tolist())}
     found = np.array([places.get(key, -1) for key in facts["key"].tolist()], int)
     facts[found >= 0] = stored[found[found >= 0]]
-    if not len(missing := np.flatnonzero((found < 0) & (facts["key"] != b""))):
+    missing = np.flatnonzero((found < 0) & (facts["key"] != b""))
+    if not len(missing):
         return facts
 
     def read(row: int) -> None:
@@ -54,10 +51,9 @@ def facts_of(paths: list[Path], root: Path, remember: bool) -> NDArray[Any]:
         except Exception:  # a damaged image fails in many ways
             return
 
+    groups = np.array_split(missing, math.ceil(len(missing) / FILES_AT_ONCE))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for rows in track(
-            np.array_split(missing, -(-len(missing) // FILES_IN_A_TURN)), f"Reading {root.name}"
-        ):
+        for rows in track(groups, f"Reading {root.name}"):
             list(pool.map(read, rows))
     if remember:
         with suppress(OSError), replacing(file) as new, new.open("wb") as opened:  # it only saves time
@@ -66,7 +62,7 @@ def facts_of(paths: list[Path], root: Path, remember: bool) -> NDArray[Any]:
 
 
 def _key(path: Path) -> bytes:
-    """A copy can keep a file's size and time of modification, but not its time of change."""
+    """Changes whenever the file does. It has the ctime, because a copy can keep the size and the mtime."""
     try:
         found = path.stat()
     except OSError, ValueError:

@@ -32,7 +32,7 @@ def readable(name: str) -> str:
 
 
 def label_columns(names: list[str]) -> tuple[list[str], list[int]]:
-    """The distinct labels as the judges read them, and each output's place among them."""
+    """The distinct readable labels, and for each of the model's outputs the index of its label."""
     places = {label: place for place, label in enumerate(dict.fromkeys(map(readable, names)))}
     return list(places), [places[readable(name)] for name in names]
 
@@ -63,9 +63,9 @@ def match_folders(folders: Sequence[str], names: Sequence[str]) -> dict[int, int
     ids = _wordnet("imagenet-1k") if len(names) == 1000 and re.fullmatch(r"n\d{8}", folders[0]) else {}
     # ImageNet has two cranes and two maillots, which only their ids tell apart.
     places = {name: place for place, name in enumerate(ids)}
-    by_name |= {
-        index: places[name] for index, name in enumerate(folders) if places.get(name) in matches[index]
-    }
+    for index, name in enumerate(folders):
+        if places.get(name) in matches[index]:
+            by_name[index] = places[name]
     if len(set(by_name.values())) == len(folders):
         return by_name
     if len(folders) == len(names) and all(index == output for index, output in by_name.items()):
@@ -78,7 +78,7 @@ def match_folders(folders: Sequence[str], names: Sequence[str]) -> dict[int, int
 
 
 def _matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
-    """For each wanted name, the outputs that have it, or else those that read as it does."""
+    """For each wanted name, the outputs with exactly that name, or else with the same `readable` form."""
     exact, alike = defaultdict(list), defaultdict(list)
     for index, name in enumerate(names):
         exact[name].append(index)

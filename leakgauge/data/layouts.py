@@ -14,7 +14,7 @@ from leakgauge.limits import MAX_OUTPUTS, check_limit
 
 LAYOUT = "Lay it out as train/<class>/ and test/<class>/, give a CSV of file and label, or add --test-data."
 
-# By the name of each split, the way to read it. Under the empty name is a source without splits.
+# A function to read each split, by the split's name. A source without splits has the name "".
 Readers = dict[str, Callable[[], Split]]
 
 
@@ -31,7 +31,7 @@ def find_splits(root: Path, training_only: bool) -> tuple[Split, Split, list[str
 
 
 def find_held_out(path: Path, train: Split) -> tuple[Split, list[str]]:
-    """For --test-data, which may be the split itself or hold it."""
+    """Reads --test-data, which is either the held-out split itself or a data set that has one."""
     if not path.exists():
         raise InputError(f"--test-data {path} does not exist.")
     readers = _readers(path)
@@ -41,9 +41,9 @@ def find_held_out(path: Path, train: Split) -> tuple[Split, list[str]]:
 
 
 def _first_usable(readers: Readers, train: Split) -> tuple[Split, list[str]]:
-    """Competitions ship a test/ without labels, beside a val/ that has them."""
+    """The first held-out split with usable labels, and why the ones before it were passed over."""
     known, passed_over = set(map(readable, train.classes)), []
-    for name in (name for name in HELD_OUT if name in readers):
+    for name in (name for name in HELD_OUT if name in readers):  # a competition's test/ has no labels
         try:
             split = readers[name]()
         except Unlabelled as error:
@@ -61,42 +61,37 @@ def _first_usable(readers: Readers, train: Split) -> tuple[Split, list[str]]:
 def _readers(root: Path) -> Readers:
     if root.is_file() and root.suffix == ".parquet":
         return {"": partial(read_parquet, [root], root.stem)}
-    if manifest := manifests.read_manifest(root) if root.is_file() else manifests.find_manifest(root):
+    if manifest := manifests.find_manifest(root):
         names = {entry.split for entry in manifest.entries}
         if names.isdisjoint(TRAIN + HELD_OUT):
             return {"": manifest.split}
         if odd := [entry for entry in manifest.entries if entry.split not in TRAIN + HELD_OUT]:
-            raise InputError(
-                f"{manifest.path}, {odd[0].place}: it has the split {odd[0].split!r}. Use train, and test or "
-                "val."
-            )
+            problem = f"it has the split {odd[0].split!r}. Use train, and test or val."
+            raise InputError(f"{manifest.path}, {odd[0].place}: {problem}")
         return {name: partial(manifest.split, TRAIN if name in TRAIN else (name,)) for name in names}
 
     parts = _named_parts(root)
     others = [path for path in parts.values() if path.is_dir()]
     readers: Readers = {name: partial(_one_split, path, others) for name, path in parts.items()}
     if parts.keys().isdisjoint(TRAIN):
-        readers |= {
-            name: partial(read_parquet, files, name or root.name)
-            for name, files in parquet_splits(root).items()
-        }
+        for name, files in parquet_splits(root).items():
+            readers[name] = partial(read_parquet, files, name or root.name)
     return readers
 
 
 def _named_parts(root: Path) -> dict[str, Path]:
-    """Its splits. A manifest such as train.csv goes before a folder of that name, unless that has classes."""
+    """The folder or manifest of each split. train.csv wins over train/, unless train/ has class folders."""
     parts = {path.name.lower(): path for path in folders_in(root)}
     for path in sorted(root.iterdir()):
-        folder = parts.get(name := path.stem.lower())
-        if path.suffix.lower() in manifests.SUFFIXES and not (
-            folder and folder.is_dir() and len(folders_in(folder)) > 1
-        ):
-            parts[name] = path
+        if path.suffix.lower() in manifests.SUFFIXES:
+            folder = parts.get(path.stem.lower())
+            if not (folder and folder.is_dir() and len(folders_in(folder)) > 1):
+                parts[path.stem.lower()] = path
     return {name: path for name, path in parts.items() if name in TRAIN + HELD_OUT}
 
 
 def _one_split(path: Path, others: Collection[Path] = ()) -> Split:
-    if manifest := manifests.read_manifest(path) if path.is_file() else manifests.find_manifest(path):
+    if manifest := manifests.find_manifest(path):
         return manifest.split()
     if parquet := sorted(path.glob("[!.]*.parquet")):
         return read_parquet(parquet, path.name)

@@ -8,19 +8,9 @@ from typing import NamedTuple
 
 from leakgauge.addresses import cache_folder
 from leakgauge.data.splits import Split, Unlabelled, split_of
-from leakgauge.data.tables import (
-    FILE_KEYS,
-    Row,
-    is_json,
-    json_rows,
-    plain_key,
-    read_lines,
-    read_table,
-    whole,
-    with_plain_keys,
-)
+from leakgauge.data.tables import FILE_KEYS, Row, first_value, json_records, plain_key, read_table, whole
 from leakgauge.data.walking import folders_in, image_files, is_image_name
-from leakgauge.errors import InputError, first_few
+from leakgauge.errors import NO_MULTI_LABEL, InputError, first_few
 from leakgauge.limits import MAX_FILES, check_limit
 
 SUFFIXES = (".csv", ".jsonl", ".tsv")  # of a manifest that is named for its split, such as train.csv
@@ -64,77 +54,71 @@ class Manifest(NamedTuple):
         if not any(entry.label for entry in entries):
             subject = f"The split {names[0]} of {self.path}" if names else self.path
             raise Unlabelled(f"{subject} lists no images with labels. {FORMS}")
-        finder, spelling, listed = _FileFinder(self.path, entries), dict[str, str](), dict[Path, str]()
+        finder = _FileFinder(self.path, entries)
+        spellings: dict[str, str] = {}  # labels that differ only in letter case take the first spelling
+        listed: dict[Path, str] = {}
         for entry in entries:
             if not entry.file or not entry.label:
                 lacks = "a label" if entry.file else "a file"
                 raise InputError(f"{self.path}, {entry.place}: it lacks {lacks}. {FORMS}")
-            label = (
-                entry.label if self.order else spelling.setdefault(entry.label.casefold(), whole(entry.label))
-            )
+            label = entry.label
+            if not self.order:
+                label = spellings.setdefault(label.casefold(), whole(label))
             if (other := listed.setdefault(finder.find(entry), label)) != label:
-                raise InputError(
-                    f"{self.path}, {entry.place}: it lists {entry.file} twice, as {other} and {label}."
-                )
+                problem = f"it lists {entry.file} twice, as {other} and {label}."
+                raise InputError(f"{self.path}, {entry.place}: {problem}")
         return split_of(list(listed.items()), self.order)
 
 
-def find_manifest(folder: Path) -> Manifest | None:
-    """One without labels, such as a list of captions, leaves the classes to the folders."""
-    found = (read_manifest(folder / name) for name in USUAL_NAMES if (folder / name).is_file())
+def find_manifest(path: Path) -> Manifest | None:
+    """Reads a manifest file, or the usual one in a folder. A folder's is ignored if it has no labels."""
+    if path.is_file():
+        return _read_manifest(path)
+    found = (_read_manifest(path / name) for name in USUAL_NAMES if (path / name).is_file())
     return next((manifest for manifest in found if manifest.has_labels), None)
 
 
-def read_manifest(path: Path) -> Manifest:
-    order = None
-    if is_json(text := "".join(read_lines(path))):
-        entries = [
-            _entry(f"entry {number}", with_plain_keys(row) if isinstance(row, dict) else {})
-            for number, row in enumerate(json_rows(text, path, "label"), 1)
-        ]
-    else:
+def _read_manifest(path: Path) -> Manifest:
+    if (records := json_records(path, "label")) is None:
         entries, order = _table_entries(path)
+    else:
+        entries, order = [_entry(place, fields) for place, fields in records], None
     check_limit(path, len(entries), "entries", MAX_FILES)
     splits: dict[str, str] = {}
     for entry in entries:
         # Ids start again in each split, but a file's name means one file.
         if is_image_name(entry.file) and (other := splits.setdefault(entry.file, entry.split)) != entry.split:
-            raise InputError(
-                f"{path}, {entry.place}: it lists {entry.file} twice, in {other} and {entry.split}."
-            )
+            problem = f"it lists {entry.file} twice, in {other} and {entry.split}."
+            raise InputError(f"{path}, {entry.place}: {problem}")
     return Manifest(path, entries, order)
 
 
 def _entry(place: str, fields: dict[str, object]) -> Entry:
     def field(keys: tuple[str, ...]) -> str:
-        value = next((fields[key] for key in keys if key in fields), None)
+        value = first_value(fields, keys)
         return str(value).strip() if isinstance(value, str | int | float) else ""
 
     file = field(ID_KEYS).replace("\\", "/")
     folders = PurePosixPath(file).parts[:-1]
-    return Entry(place, file, field(LABEL_KEYS), (field(SPLIT_KEYS) or "".join(folders[:1])).lower())
+    split = field(SPLIT_KEYS) or (folders[0] if folders else "")
+    return Entry(place, file, field(LABEL_KEYS), split.lower())
 
 
 def _table_entries(path: Path) -> tuple[list[Entry], list[str] | None]:
     heading, column, rows = _below_heading(read_table(path).rows)
     keys = [*map(plain_key, heading)]
     if len(keys) <= 2 and NOT_LABELS.isdisjoint(keys) and all(len(row.cells) <= 2 for row in rows[:1]):
-        keys = ["label", "label"]  # of two columns, the other one
+        keys = ["label", "label"]  # of two columns, whichever does not hold the files holds the labels
     keys = [*keys[:column], "image", *keys[column + 1 :]]
     one_hot = _one_hot_columns(keys, rows)
     entries = []
     for line, cells in rows:
         entry = _entry(f"line {line}", dict(zip(keys, cells, strict=False)))
         if one_hot:
-            marked = [
-                heading[n] for n in one_hot if n < len(cells) and whole(cells[n]).lower() in ("1", "true")
-            ]
+            marked = [heading[n] for n in one_hot if _flag(cells, n) in ("1", "true")]
             if len(marked) > 1:
-                raise InputError(
-                    f"{path}, line {line}: {entry.file} has the classes {first_few(marked)}. leakgauge does "
-                    "not "
-                    "audit multi-label classifiers."
-                )
+                problem = f"{entry.file} has the classes {first_few(marked)}. {NO_MULTI_LABEL}"
+                raise InputError(f"{path}, line {line}: {problem}")
             entry = entry._replace(label="".join(marked))
         entries.append(entry)
     return entries, [heading[n] for n in one_hot] or None
@@ -154,18 +138,16 @@ def _below_heading(rows: list[Row]) -> tuple[list[str], int, list[Row]]:
     return [], 0, []
 
 
+def _flag(cells: list[str], column: int) -> str:
+    return whole(cells[column]).lower() if column < len(cells) else ""
+
+
 def _one_hot_columns(keys: list[str], rows: list[Row]) -> list[int]:
-    """Where each class has a column of 0 and 1. One of them may be called `label`, as any class may."""
+    """The class columns of a table that has one of 0 and 1 for each class. A class may be called `label`."""
     others = [n for n, key in enumerate(keys) if key not in (*ID_KEYS, *SPLIT_KEYS)]
-    flags = [
-        n
-        for n in others
-        if all(
-            whole("".join(cells[n : n + 1])).lower() in ("0", "1", "true", "false", "") for _, cells in rows
-        )
-    ]
+    flags = [n for n in others if all(_flag(row.cells, n) in ("0", "1", "true", "false", "") for row in rows)]
     has_label = any(keys[n] in LABEL_KEYS for n in others)
-    is_one_each = all(sum(whole(cells[n]) == "1" for n in flags if n < len(cells)) == 1 for _, cells in rows)
+    is_one_each = all(sum(_flag(row.cells, n) == "1" for n in flags) == 1 for row in rows)
     return flags if len(flags) > 1 and (not has_label or (flags == others and is_one_each)) else []
 
 
@@ -180,11 +162,13 @@ class _FileFinder:
         beside = {folder.name.casefold(): folder for folder in folders_in(manifest.parent)}
         stems = [manifest.stem.casefold(), *(entry.split for entry in entries[:1])]
         named = [beside[name] for stem in stems for name in (stem, f"{stem}_images") if name in beside]
-        self.folders = [*named, manifest.parent, *([beside["images"]] if "images" in beside else [])]
+        self.folders = [*named, manifest.parent]
+        if "images" in beside:
+            self.folders.append(beside["images"])
         holding = (
-            folder for folder in self.folders if any((folder / each.file).is_file() for each in entries[:20])
+            path for path in self.folders if any((path / each.file).is_file() for each in entries[:20])
         )
-        self.usual = next(holding, manifest.parent)
+        self.usual = next(holding, manifest.parent)  # the folder in which the first entries lie
 
     def find(self, entry: Entry) -> Path:
         name = Path(entry.file).expanduser() if entry.file.startswith("~/") else Path(entry.file)

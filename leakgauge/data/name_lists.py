@@ -28,7 +28,7 @@ def read_names(value: str | Sequence[str]) -> list[str]:
 
 
 def possible_lists(value: str | Sequence[str]) -> list[list[str]]:
-    """Each way to read the names, the most likely first.
+    """Every list of names that the value could mean, the most likely first.
 
     A file whose first line is `label` may have a heading, or a class of that name. Only the model can tell.
     """
@@ -38,7 +38,7 @@ def possible_lists(value: str | Sequence[str]) -> list[list[str]]:
 
 
 def read_choices(value: str | Sequence[str], known: Sequence[str], option: str) -> list[str]:
-    """Distinct names from among the `known` ones, in any letter case and with _ for -."""
+    """Reads a list of names that must be among the `known` ones. Letter case and _ for - do not matter."""
     names = list(dict.fromkeys(name.lower().replace("_", "-") for name in read_names(value)))
     if odd := [name for name in names if name not in known]:
         choose = f"choose from {', '.join(known)}"
@@ -65,14 +65,14 @@ def _read_list(path: Path) -> list[list[str]]:
     if len(rows) == 1:
         return [rows[0].cells]
 
-    # Each reading is the number of rows to pass over, and whether the last of them is a heading.
+    # Each reading is the number of rows to skip, and whether the last of those is a heading.
     likely: list[tuple[int, bool]] = []
     unlikely: list[tuple[int, bool]] = []
     for number, row in enumerate(rows[: min(ROWS_ABOVE, len(rows) - 1)]):
         if _may_be_heading(row.cells):
             below_a_title = all(_looks_like_title(rows, above) for above in range(number))
             (likely if below_a_title or len(row.cells) > 1 else unlikely).append((number + 1, True))
-    if _is_set_off(rows, 0) or rows[0].cells[-1].endswith(":"):
+    if _stands_apart(rows, 0) or rows[0].cells[-1].endswith(":"):
         likely.append((1, False))
     problems = Problems()
     readings = [
@@ -88,18 +88,15 @@ def _may_be_heading(cells: list[str]) -> bool:
     return any(HEADING.fullmatch(plain_key(cell)) for cell in cells) and not any(map(str.isdecimal, cells))
 
 
-def _is_set_off(rows: list[Row], number: int) -> bool:
-    """Whether a blank line follows this row, and not the next one too."""
+def _stands_apart(rows: list[Row], number: int) -> bool:
+    """Whether a blank line follows this row but not the next row, as under a title."""
     gaps = [below.line - above.line > 1 for above, below in itertools.pairwise(rows[number : number + 3])]
     return gaps == [True, False]
 
 
 def _looks_like_title(rows: list[Row], number: int) -> bool:
-    return (
-        _is_set_off(rows, number)
-        or " " in " ".join(rows[number].cells)
-        or rows[number].cells[0].endswith(":")
-    )
+    cells = rows[number].cells
+    return _stands_apart(rows, number) or " " in " ".join(cells) or cells[0].endswith(":")
 
 
 def _names_in(rows: list[Row], heading: list[str] | None, path: Path) -> list[str]:
@@ -125,9 +122,10 @@ def _names_in(rows: list[Row], heading: list[str] | None, path: Path) -> list[st
 
 
 def _with_numbers_apart(rows: list[Row]) -> list[Row]:
-    """Splits `0 airplane`, `0: airplane` and `airplane 0`, where the numbers count the outputs.
+    """Splits `0 airplane`, `0: airplane` or `airplane 0` into an output's number and its name.
 
-    Numbers that do not, as in `5 euro` and `10 euro`, or that alone tell the names apart, are part of them.
+    A number stays in the name if the numbers are not consecutive (`5 euro`, `10 euro`), or if most of the
+    names would be the same without them.
     """
     for pattern in r"(?P<number>\d+)(?:[:.)]| -)?\s+(?P<name>.+)", r"(?P<name>.+?):?\s+(?P<number>\d+)":
         matches = [
@@ -135,12 +133,11 @@ def _with_numbers_apart(rows: list[Row]) -> list[Row]:
         ]
         for title in range(min(ROWS_ABOVE, len(rows) - 1)):
             found = [match for match in matches[title:] if match and not match["name"].endswith(",")]
-            numbers, names = (
-                sorted(int(match["number"]) for match in found),
-                {match["name"] for match in found},
-            )
-            counts = numbers in (list(range(start, start + len(rows) - title)) for start in (0, 1))
-            if counts and 2 * len(names) > len(found):
+            numbers = sorted(int(match["number"]) for match in found)
+            names = {match["name"] for match in found}
+            count = len(rows) - title
+            is_consecutive = numbers in (list(range(count)), list(range(1, count + 1)))
+            if is_consecutive and 2 * len(names) > len(found):
                 pairs = zip(rows[title:], found, strict=True)
                 return [Row(row.line, [match["number"], match["name"]]) for row, match in pairs]
     return rows
@@ -155,7 +152,9 @@ def _in_order(pairs: list[tuple[str, list[str]]], path: object) -> list[str]:
 
 def names_from_json(value: Any, path: object) -> list[str]:
     """A list, an object from numbers to names or the reverse, or a Hugging Face config's `id2label`."""
-    if isinstance(value, dict) and isinstance(value := value.get("id2label", value), dict) and value:
+    if isinstance(value, dict):
+        value = value.get("id2label", value)
+    if isinstance(value, dict) and value:
         if all(isinstance(item, int) for item in value.values()):
             return _in_order([(str(number), [name]) for name, number in value.items()], path)
         pairs = [(key, item[-1:] if isinstance(item, list) else [item]) for key, item in value.items()]

@@ -1,4 +1,4 @@
-"""What an image shows without any target: the blind baseline's inputs."""
+"""Simple properties of images and captions, from which the blind baseline guesses without the target."""
 
 import io
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ WORDS = {
 
 
 def image_properties(content: bytes) -> dict[str, float]:
-    """Numbers by name. They are stored, so none of them may depend on where things are in the picture."""
+    """The properties by name. They are stored, so none may reveal where things are in the picture."""
     with Image.open(io.BytesIO(content)) as stored:
         tables = getattr(stored, "quantization", None)
     image = open_image(io.BytesIO(content))
@@ -45,9 +45,8 @@ def image_properties(content: bytes) -> dict[str, float]:
     colours, grey = np.asarray(even, float) / 255, np.asarray(even.convert("L"), float) / 255
     red, green, blue = colours.mean((0, 1))
     window, rings = _rings(side)
-    power = np.bincount(
-        rings, np.abs(np.fft.rfft2((grey - grey.mean()) * window)).ravel() ** 2, len(BANDS) + 1
-    )
+    spectrum = np.abs(np.fft.rfft2((grey - grey.mean()) * window)) ** 2
+    power = np.bincount(rings, spectrum.ravel(), len(BANDS) + 1) + 1e-6
     found = {
         "pixels": np.log(image.width * image.height),
         "aspect": np.log(image.width / image.height),
@@ -61,12 +60,9 @@ def image_properties(content: bytes) -> dict[str, float]:
         "saturation": np.ptp(colours, axis=2).mean(),
         "warmth": red - blue,
         "green": green - (red + blue) / 2,
-        **{
-            f"band_{band}": np.log((power[n] + 1e-6) / (power[n - 1] + 1e-6))
-            for n, band in enumerate(BANDS)
-            if n
-        },
     }
+    for n in range(1, len(BANDS)):
+        found[f"band_{BANDS[n]}"] = np.log(power[n] / power[n - 1])
     return {name: float(value) for name, value in found.items()}
 
 

@@ -25,27 +25,26 @@ def resized(
     """
     frame_height, frame_width = (math.floor(side / crop_share + 1e-6) for side in size)
     is_wider = image.width * frame_height > image.height * frame_width
+    fits_height = is_wider if mode == "crop" else not is_wider
     rounded = round if mode == "pad" else int
     if mode == "squash":
         height, width = frame_height, frame_width
-    elif is_wider == (mode == "crop"):
+    elif fits_height:
         height, width = frame_height, max(1, rounded(frame_height * image.width / image.height))
     else:
         height, width = max(1, rounded(frame_width * image.height / image.width)), frame_width
-    top, left = (
-        round((have - want) / 2) if have >= want else -((want - have) // 2)
-        for have, want in zip((height, width), size, strict=True)
-    )
+    top, left = _centred(height, size[0]), _centred(width, size[1])
+    bottom, right = top + size[0], left + size[1]
     if height * width > 100 * frame_height * frame_width:  # a thin strip would grow past any memory
         scale = image.width / width
-        box = (
-            left * scale,
-            top * scale,
-            min(image.width, (left + size[1]) * scale),
-            min(image.height, (top + size[0]) * scale),
-        )
+        box = (left * scale, top * scale, min(image.width, right * scale), min(image.height, bottom * scale))
         return image.resize(size[::-1], Image.Resampling.BILINEAR, box)
-    return _scaled(image, (height, width), interpolation).crop((left, top, left + size[1], top + size[0]))
+    return _scaled(image, (height, width), interpolation).crop((left, top, right, bottom))
+
+
+def _centred(length: int, wanted: int) -> int:
+    """Where a centre crop starts, rounded as torchvision does. A negative start pads the image."""
+    return round((length - wanted) / 2) if length >= wanted else -((wanted - length) // 2)
 
 
 def _scaled(image: Image.Image, size: Size, interpolation: Interpolation) -> Image.Image:

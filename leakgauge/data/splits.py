@@ -25,6 +25,13 @@ class Split:
     scratch: TemporaryDirectory[str] | None = None
 
 
+def scratch_folder(name: str) -> tuple[TemporaryDirectory[str], Path]:
+    """A private temporary directory for `Split.scratch`, and a folder in it with the split's name."""
+    scratch = TemporaryDirectory(prefix="leakgauge-")
+    Path(scratch.name, name).mkdir()
+    return scratch, Path(scratch.name, name)
+
+
 def split_of(
     files: list[tuple[Path, str]],
     order: list[str] | None = None,

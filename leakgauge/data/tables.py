@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,8 +23,6 @@ FILE_KEYS = (
     "filepath",
     "file_path",
 )
-
-
 IMAGE_ENDING = re.compile(rf"({'|'.join(map(re.escape, sorted(SUFFIXES)))})\b(#\d+)?", re.IGNORECASE)
 
 
@@ -39,7 +37,7 @@ class Table(NamedTuple):
 
 
 def read_lines(path: Path) -> list[str]:
-    """Comments, code fences and the line in which a spreadsheet names its delimiter become blank."""
+    """The lines of a UTF-8 file. Comments, code fences and a spreadsheet's `sep=` line become blank."""
     try:
         check_limit(path, path.stat().st_size, "bytes", MAX_TEXT_BYTES)
         text = path.read_text(encoding="utf-8-sig")
@@ -56,7 +54,8 @@ def read_table(path: Path, delimiters: str = "\t;|,") -> Table:
     lines = read_lines(path)
     delimiter = _choose_delimiter(lines[:1000], delimiters)
     # One more line shows a quote that is still open at the end of the file.
-    reader, rows, done = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True), [], 0
+    reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
+    rows, done = [], 0
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
@@ -76,24 +75,21 @@ def read_table(path: Path, delimiters: str = "\t;|,") -> Table:
 
 
 def _choose_delimiter(lines: list[str], delimiters: str) -> str:
-    """The mark that follows the images' names, or else the one in most lines, or else the first in most."""
+    """The mark that most often follows an image's name. Ties go to the commonest, and then the earliest."""
     unquoted = [re.sub(r'"[^"]*"', "", line) for line in lines]
     after_images = [
         line[found.end() :].lstrip('" ')[:1] for line in lines if (found := IMAGE_ENDING.search(line))
     ]
     firsts = [next((mark for mark in line if mark in delimiters), "") for line in unquoted]
-    return max(
-        delimiters,
-        key=lambda mark: (
-            after_images.count(mark),
-            sum(mark in line for line in unquoted),
-            firsts.count(mark),
-        ),
-    )
+
+    def evidence(mark: str) -> tuple[int, int, int]:
+        return after_images.count(mark), sum(mark in line for line in unquoted), firsts.count(mark)
+
+    return max(delimiters, key=evidence)
 
 
 def _swallows_rows(lines: list[str], delimiter: str) -> bool:
-    """A quoted cell may hold line breaks. One that holds other images' rows, or never ends, is a mistake."""
+    """Whether a quoted cell that spans these lines is a mistake: it never ends, or holds other rows."""
     try:
         list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
@@ -102,7 +98,7 @@ def _swallows_rows(lines: list[str], delimiter: str) -> bool:
 
 
 def whole(cell: str) -> str:
-    """A spreadsheet may write 3 as 3.0."""
+    """Turns `3.0`, as a spreadsheet may write a whole number, into `3`."""
     return re.sub(r"^(\d+)\.0+$", r"\1", cell)
 
 
@@ -125,17 +121,29 @@ def json_values(text: str, path: Path) -> Iterator[Any]:
         yield value
 
 
-def json_rows(text: str, path: Path, column: str) -> Iterator[Any]:
-    """From entries, lists of them, or objects from file names to the `column`'s value."""
+def json_records(path: Path, column: str) -> list[tuple[str, dict[str, Any]]] | None:
+    """Each record of a JSON file with its place, such as `entry 3`, or None if the file is not JSON.
+
+    The file holds records, lists of them, or objects that map file names to the value of `column`.
+    """
+    text = "".join(read_lines(path))
+    if not is_json(text):
+        return None
+    records: list[tuple[str, dict[str, Any]]] = []
     for value in json_values(text, path):
         if isinstance(value, dict) and all("." in key for key in value):
             value = [{"image": file, column: item} for file, item in value.items()]
-        yield from value if isinstance(value, list) else [value]
+        for record in value if isinstance(value, list) else [value]:
+            fields = {plain_key(key): record[key] for key in record} if isinstance(record, dict) else {}
+            records.append((f"entry {len(records) + 1}", fields))
+    return records
 
 
 def plain_key(key: object) -> str:
+    """Turns a heading such as `File name` into `file_name`."""
     return re.sub(r"[\s-]+", "_", str(key).strip().lower())
 
 
-def with_plain_keys(row: Mapping[Any, Any]) -> dict[str, Any]:
-    return {plain_key(key): value for key, value in row.items()}
+def first_value(record: Mapping[str, Any], keys: Sequence[str]) -> Any:
+    """The value under the first of the keys that the record has, or None."""
+    return next((record[key] for key in keys if key in record), None)

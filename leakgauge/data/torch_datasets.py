@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,25 +13,24 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from leakgauge.data.arrow import is_hugging_face, read_hugging_face
-from leakgauge.data.splits import Split, split_of
-from leakgauge.errors import InputError, first_line
+from leakgauge.data.images import channel_tensor, channels_first
+from leakgauge.data.splits import Split, scratch_folder, split_of
+from leakgauge.errors import NO_MULTI_LABEL, InputError, first_line
 from leakgauge.limits import MAX_FILES, check_limit
 from leakgauge.progress import track
 
-# Where an item is a dictionary.
+# The keys of the image and the label, where a data set's items are dictionaries.
 IMAGE_KEYS = ("image", "pixel_values", "img", "x")
 LABEL_KEYS = ("label", "labels", "target", "y")
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of each channel
 
 
 class LiveData(NamedTuple):
     """The splits, and whatever the data sets say about the model's input."""
 
     splits: dict[str, Split]  # by option
-    transforms: list[
-        Callable[..., Any]
-    ]  # the held-out set's first: it is the likeliest to have no augmentation
-    # For sets of ready tensors: the mean and deviation that turn the stored pixels back into them.
-    normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    transforms: list[Callable[..., Any]]  # the held-out set's first, as it is the least likely to augment
+    normalisation: Normalisation | None = None  # turns the stored pixels back into a data set's own tensors
 
 
 class _Source(NamedTuple):
@@ -53,15 +51,12 @@ class _Source(NamedTuple):
             image, label = item[:2]
             numbers = np.asarray(label).ravel()
         except Exception as error:  # the user's code can raise anything
-            raise InputError(
-                f"{self.option}[{row}] must give an image and its label: {first_line(error)}"
-            ) from error
+            problem = f"must give an image and its label: {first_line(error)}"
+            raise InputError(f"{self.option}[{row}] {problem}") from error
         if isinstance(label, str):
             return image, label
         if len(numbers) > 1 and np.count_nonzero(numbers) != 1:
-            raise InputError(
-                f"{self.option}[{row}] has several labels. leakgauge does not audit multi-label classifiers."
-            )
+            raise InputError(f"{self.option}[{row}] has several labels. {NO_MULTI_LABEL}")
         return image, str(int(numbers[0] if len(numbers) == 1 else numbers.argmax()))
 
 
@@ -80,7 +75,7 @@ def read_live_data(datasets: dict[str, Any]) -> LiveData:
     ready = [source for source in sources if _is_ready_tensor(source.item(source.rows[0])[0])]
     if ready and len(ready) < len(datasets):
         raise InputError("data and test_data must both give images, or both give the model's input tensors.")
-    normalisation = _range_of(ready) if ready else None
+    normalisation = _infer_normalisation(ready) if ready else None
     for source in sources:
         splits[source.option] = _from_files(source) or _written_out(source, normalisation)
     return LiveData(splits, transforms, normalisation)
@@ -124,11 +119,8 @@ def _from_files(source: _Source) -> Split | None:
     from torchvision.datasets.folder import default_loader
 
     base, names = source.base, _class_names(source)
-    if (
-        type(base).__getitem__ is not DatasetFolder.__getitem__
-        or base.loader is not default_loader
-        or not names
-    ):
+    is_image_folder = type(base).__getitem__ is DatasetFolder.__getitem__ and base.loader is default_loader
+    if not is_image_folder or not names:
         return None
     files = [(Path(base.samples[row][0]), names[base.samples[row][1]]) for row in source.rows]
     return replace(split_of(files, names), scanned=(Path(base.root),))
@@ -139,44 +131,29 @@ def _is_ready_tensor(image: Any) -> bool:
 
 
 def _planes(image: Any) -> Tensor:
-    """(channels, height, width), from that or from (height, width) and (height, width, channels)."""
-    planes = torch.as_tensor(image).detach().cpu()
-    if planes.ndim == 3 and len(planes) not in (1, 3):
-        planes = planes.movedim(2, 0)
-    planes = planes[None] if planes.ndim == 2 else planes
-    if planes.ndim != 3 or len(planes) not in (1, 3):
-        raise InputError(
-            f"A data set gives a tensor of shape {tuple(image.shape)}, which is no grey or RGB image."
-        )
-    return planes
+    return channels_first(torch.as_tensor(image).detach().cpu(), "A data set")
 
 
-def _range_of(sources: list[_Source]) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Takes each channel's least value for black and its greatest for white, unless they lie within 0 to
-    1."""
-    ends = torch.stack(
-        [
-            torch.stack(_planes(image).float().flatten(1).aminmax(dim=1))
-            for source in sources
-            for _, image, _ in source.items()
-        ]
-    )
-    low, high = ends[:, 0].amin(0), ends[:, 1].amax(0)
+def _infer_normalisation(sources: list[_Source]) -> Normalisation:
+    """Takes each channel's extremes for black and white, unless all values lie within 0 to 1."""
+    images = (_planes(image).float() for source in sources for _, image, _ in source.items())
+    extremes = torch.stack([torch.stack(image.flatten(1).aminmax(dim=1)) for image in images])
+    low, high = extremes[:, 0].amin(0), extremes[:, 1].amax(0)
     if low.min() >= 0 and high.max() <= 1:
         low, high = torch.zeros_like(low), torch.ones_like(high)
     span = (high - low).clamp_min(1e-6)
     return tuple((-low / span).tolist()), tuple((1 / span).tolist())
 
 
-def _written_out(source: _Source, normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None) -> Split:
-    """As PNG files in a private temporary folder."""
+def _written_out(source: _Source, normalisation: Normalisation | None) -> Split:
+    """Writes the data set's images as PNG files to a private temporary folder."""
 
     def picture(image: Any) -> Image.Image:
         if isinstance(image, Image.Image):
             return image.convert("RGB")
         planes = _planes(image)
         if normalisation:
-            mean, std = (torch.tensor(values).view(-1, 1, 1) for values in normalisation)
+            mean, std = map(channel_tensor, normalisation)
             planes = (255 * (planes * std + mean)).round().clamp(0, 255)
         return Image.fromarray(planes.byte().expand(3, -1, -1).movedim(0, 2).numpy())
 
@@ -184,15 +161,15 @@ def _written_out(source: _Source, normalisation: tuple[tuple[float, ...], tuple[
         if picture(source.item(row)[0]).tobytes() != picture(source.item(row)[0]).tobytes():
             raise InputError(
                 f"{source.option} gives another image each time, and its augmentation cannot be taken off. "
-                "Pass "
-                "the same images with the transform that you evaluate with."
+                "Pass the same images with the transform that you evaluate with."
             )
-    scratch, names, files = TemporaryDirectory(prefix="leakgauge-"), _class_names(source), []
-    (folder := Path(scratch.name, source.option)).mkdir()
+    scratch, folder = scratch_folder(source.option)
+    names, files = _class_names(source), []
     for row, image, label in source.items():
-        Image.fromarray(np.asarray(picture(image))).save(
-            file := folder / f"row-{row}", "png", compress_level=1
-        )
-        is_index = names and label.isdecimal() and int(label) < len(names)
-        files.append((file, names[int(label)] if names and is_index else label))
-    return split_of(files, names if names and {label for _, label in files} <= set(names) else None, scratch)
+        file = folder / f"row-{row}"
+        Image.fromarray(np.asarray(picture(image))).save(file, "png", compress_level=1)
+        if names and label.isdecimal() and int(label) < len(names):
+            label = names[int(label)]
+        files.append((file, label))
+    all_named = names and {label for _, label in files} <= set(names)
+    return split_of(files, names if all_named else None, scratch)

@@ -1,4 +1,4 @@
-"""Evens out classes as the inversion paper does: NearMiss, version 1 (Mani and Zhang 2003)."""
+"""Gives all classes equally many images, by NearMiss version 1 (Mani and Zhang 2003)."""
 
 from collections import Counter
 
@@ -14,7 +14,7 @@ FEATURE_SIZE = (32, 32)
 
 
 def near_miss(images: ImageSet) -> ImageSet:
-    """As many of each class as the smallest has: those whose pixels lie nearest to that class's."""
+    """Cuts each class down to the size of the smallest, keeping the images nearest to the smallest's."""
     from sklearn.neighbors import NearestNeighbors
 
     labels = np.array(images.labels)
