@@ -17,7 +17,7 @@ RELUS = {F.relu, torch.relu, Tensor.relu}
 
 
 def _deviation(inputs: Tensor) -> Tensor:
-    """For each image. Two plain reductions are several times faster than `std`."""
+    """The standard deviation of each image's activations. Two plain reductions are faster than `std`."""
     rest, count = list(range(1, inputs.ndim)), inputs[0].numel()
     square = torch.linalg.vector_norm(inputs, dim=rest, keepdim=True).float().square() / count
     mean = inputs.sum(rest, keepdim=True).float() / count

@@ -23,7 +23,7 @@ CROSS_ENTROPY = Objective(lambda logits: logits.log_softmax(1))
 
 
 def invert(target: Target, request: Request) -> Tensor:
-    """The quick form: a margin in random views for cross-entropy, and a start chosen among many."""
+    """The quick form of GMI. It raises a margin in random views, from the best of many random starts."""
     prior = Latent(request, target.preprocessing.size, realism=0.1)
     objective = Objective(softness=0.28, views=MILD_VIEWS)
     return reconstruct(target, request, prior, objective, Search(distance=12, momentum=0.5, tries=TRIES))
@@ -40,11 +40,11 @@ def invert_as_published(target: Target, request: Request, keep_over: float) -> T
     network, outputs = accelerate(target, request.device), torch.tensor(request.outputs)
     images, scores = torch.empty(len(outputs), 3, *prior.size), torch.full((len(outputs),), -1.0)
     for _ in range(ROUNDS):
-        if not len(rows := (scores <= keep_over).nonzero()[:, 0]):
+        rows = (scores <= keep_over).nonzero()[:, 0]
+        if not len(rows):
             break
-        made = reconstruct(
-            target, replace(request, outputs=outputs[rows].tolist()), prior, CROSS_ENTROPY, search
-        )
+        again = replace(request, outputs=outputs[rows].tolist())
+        made = reconstruct(target, again, prior, CROSS_ENTROPY, search)
         scored = _score(network, made.to(request.device), outputs[rows])
         better = scored > scores[rows]
         images[rows[better]], scores[rows[better]] = made[better], scored[better]

@@ -8,7 +8,7 @@ from leakgauge.attacks.request import Request
 
 
 def _repel(answers: Tensor, outputs: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:
-    """The sphere grows while it lies mostly on one side of the boundary, where labels say little."""
+    """Rates a probe 1 if it has the class's label. A sphere grows unless about half of its probes do."""
     inside = (answers.argmax(2) == outputs[:, None]).float()
     share = inside.mean(1)
     growth = 1.3 ** (2 * share - 1).where(share > 0, 1)

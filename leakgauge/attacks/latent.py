@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from leakgauge.attacks.objectives import margins, turns
+from leakgauge.attacks.objectives import margins, occurrence_numbers
 from leakgauge.attacks.priors import Pull, unit
 from leakgauge.attacks.request import Request
 from leakgauge.data.images import Size
@@ -16,7 +16,7 @@ from leakgauge.models.device import fast_dtype
 
 
 class Latent:
-    """`realism` weighs the critic's score against the objective.
+    """An image prior whose parameters are a generator's latents. `realism` weighs the critic's score.
 
     With `relative`, both gradients are first scaled to unit size, so that nothing depends on the scale of
     the logits or of the critic. Latents stay within `bound`, or else at their usual length.
@@ -38,16 +38,11 @@ class Latent:
         )
         self.latents, self.size = request.gan.latents, size
         self.realism, self.relative, self.bound = realism, relative, bound
-        self.drawn_size = self._draw(torch.zeros(1, self.latents, device=self.device)).shape[2:]
-        self.bytes_for_an_image = 400 * self.drawn_size.numel()  # about what the backward pass keeps
-        self.halving = Halving(images_in_a_pass((self.drawn_size[0], self.drawn_size[1]), self.device))
-        # Resizing by matrices has a gradient that repeats on CUDA, which interpolation's does not.
-        self.rows, self.columns = (
-            F.interpolate(torch.eye(own)[None, None], (wanted, own), mode="bilinear", antialias=True)[
-                0, 0
-            ].to(self.device)
-            for own, wanted in zip(self.drawn_size, size, strict=True)
-        )
+        _, _, height, width = self._draw(torch.zeros(1, self.latents, device=self.device)).shape
+        self.bytes_for_an_image = 400 * height * width  # about what the backward pass keeps
+        self.halving = Halving(images_in_a_pass((height, width), self.device))
+        self.rows = _resizing_matrix(height, size[0]).to(self.device)
+        self.columns = _resizing_matrix(width, size[1]).to(self.device)
 
     def start(self, count: int) -> Tensor:
         self.limit(parameters := torch.randn(count, self.latents, device=self.device))
@@ -77,16 +72,16 @@ class Latent:
             return scaled(torch.autograd.grad(drawn, latents, scaled(gradient))[0])
 
     def best_starts(self, ask: Callable[[Tensor], Tensor], outputs: Tensor, tries: int) -> Tensor:
-        """For each image, the best of `tries` random latents (Struppek et al. 2022).
+        """For each image, the latent that scores best among `tries` random ones (Struppek et al. 2022).
 
-        One image of each output shares them, so no two images of an output start from the same draw.
+        The first images of all outputs share one pool of latents, the second images another, and so on.
         """
-        own, halving = turns(outputs), Halving(images_in_a_pass(self.size, self.device))
+        numbers, halving = occurrence_numbers(outputs), Halving(images_in_a_pass(self.size, self.device))
         starts = torch.empty(len(outputs), self.latents, device=self.device)
-        for turn in range(int(own.max()) + 1):
+        for number in range(int(numbers.max()) + 1):
             pool = self.start(tries)
             scores = margins(halving.over(pool, lambda part: ask(self.render(part))))
-            starts[own == turn] = pool[scores[:, outputs[own == turn]].argmax(0)]
+            starts[numbers == number] = pool[scores[:, outputs[numbers == number]].argmax(0)]
         return starts
 
     def _draw(self, latents: Tensor) -> Tensor:
@@ -95,3 +90,8 @@ class Latent:
 
     def _resized(self, drawn: Tensor) -> Tensor:
         return drawn.view_as(drawn) if drawn.shape[2:] == self.size else self.rows @ drawn @ self.columns.T
+
+
+def _resizing_matrix(own: int, wanted: int) -> Tensor:
+    """Bilinear resizing as a (wanted, own) matrix. Unlike `interpolate`'s, its gradient repeats on CUDA."""
+    return F.interpolate(torch.eye(own)[None, None], (wanted, own), mode="bilinear", antialias=True)[0, 0]

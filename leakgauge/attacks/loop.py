@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,7 +14,6 @@ from leakgauge.attacks.replay import Replayed
 from leakgauge.attacks.request import Request
 from leakgauge.models.accelerate import accelerate, images_at_once
 from leakgauge.models.batching import in_batches
-from leakgauge.models.network import Network
 from leakgauge.models.target import Target
 from leakgauge.progress import track
 
@@ -26,16 +26,15 @@ class Search:
     tries: int = 1  # random latents among which each start is chosen
 
     def rates(self, steps: int) -> list[float]:
-        return [
-            self.distance / steps * (min(1, 2 - 2 * n / steps) if self.slows else 1) for n in range(steps)
-        ]
+        rate = self.distance / steps
+        return [rate * min(1, 2 - 2 * n / steps) if self.slows else rate for n in range(steps)]
 
 
 @torch.no_grad()
 def reconstruct(
     target: Target, request: Request, prior: Prior, objective: Objective, search: Search
 ) -> Tensor:
-    """One image for each output, on the CPU. Only a batch that fits is worked on at a time."""
+    """Optimises one image for each of the request's outputs, in batches. Returns them on the CPU."""
     device, count = request.device, len(request.outputs)
     network, outputs = accelerate(target, device), torch.tensor(request.outputs, device=device)
     parts = math.ceil(count / images_at_once(network, target, device, prior.bytes_for_an_image))
@@ -45,30 +44,18 @@ def reconstruct(
         starts = prior.start(count).to(device)
 
     def ascend(rows: slice) -> Tensor:
-        return _ascend(
-            network, starts[rows].clone(), outputs[rows], prior, objective, search, request.steps
-        ).cpu()
+        """Gradient ascent with momentum, on one batch."""
+        parameters = starts[rows].clone()
+        velocity = torch.zeros_like(parameters)
+        gradient = partial(objective.gradient, network, outputs=outputs[rows])
+
+        def steer() -> None:
+            velocity.lerp_(prior.direction(parameters, gradient), 1 - search.momentum)
+
+        repeated = Replayed(steer) if outputs.is_cuda else steer
+        for rate in track(search.rates(request.steps), "Steps"):
+            repeated()
+            prior.limit(parameters.add_(velocity, alpha=rate))
+        return prior.render(parameters).cpu()
 
     return torch.cat(in_batches(count, math.ceil(count / parts), "Inverting", ascend))
-
-
-def _ascend(
-    network: Network,
-    parameters: Tensor,
-    outputs: Tensor,
-    prior: Prior,
-    objective: Objective,
-    search: Search,
-    steps: int,
-) -> Tensor:
-    velocity = torch.zeros_like(parameters)
-
-    def steer() -> None:
-        direction = prior.direction(parameters, lambda images: objective.gradient(network, images, outputs))
-        velocity.lerp_(direction, 1 - search.momentum)
-
-    repeated = Replayed(steer) if outputs.is_cuda else steer
-    for rate in track(search.rates(steps), "Steps"):
-        repeated()
-        prior.limit(parameters.add_(velocity, alpha=rate))
-    return prior.render(parameters)

@@ -14,7 +14,7 @@ from leakgauge.models.batching import in_batches
 from leakgauge.models.network import Network
 from leakgauge.models.target import Target
 
-ROOM = 8  # times our own batch: lucent gains from large ones
+BATCH_FACTOR = 8  # lucent gains from batches this many times larger than those of our own loop
 
 
 def import_lucent() -> ModuleType:
@@ -47,15 +47,15 @@ class _Hookable(nn.Module):
 
 def invert(target: Target, request: Request) -> Tensor:
     network = copy.deepcopy(target.network).to(request.device)
-    outputs, size = torch.tensor(request.outputs), ROOM * images_at_once(network, target, request.device)
+    outputs = torch.tensor(request.outputs)
+    size = BATCH_FACTOR * images_at_once(network, target, request.device)
     state = np.random.get_state()
     np.random.seed(request.seed)  # its transforms draw from NumPy's global generator
     try:
-        return torch.cat(
-            in_batches(
-                len(outputs), size, "Inverting", lambda rows: _render(network, target, outputs[rows], request)
-            )
+        parts = in_batches(
+            len(outputs), size, "Inverting", lambda at: _render(network, target, outputs[at], request)
         )
+        return torch.cat(parts)
     finally:
         np.random.set_state(state)
 

@@ -15,7 +15,7 @@ MILD_VIEWS = Views(degrees=5, span=(0.8, 1.1), shift=0.09)
 
 
 def margins(logits: Tensor, rival: float = 0.3) -> Tensor:
-    """Each output above the others, of which the strongest makes up `rival` and the mean the rest.
+    """How far each logit lies above a mix of its strongest rival (with weight `rival`) and the mean logit.
 
     Differences of logits are the same for a model that returns log-probabilities.
     """
@@ -25,33 +25,33 @@ def margins(logits: Tensor, rival: float = 0.3) -> Tensor:
     return logits - torch.lerp(logits.mean(-1, keepdim=True), second.where(is_first, first), rival)
 
 
-def turns(outputs: Tensor) -> Tensor:
-    """Each image's number among those of the same output."""
+def occurrence_numbers(outputs: Tensor) -> Tensor:
+    """Numbers the repeats of each output: [7, 3, 7, 7] gives [0, 0, 1, 2]."""
     same = outputs[:, None] == outputs.unique()
     return (same.cumsum(0) * same).sum(1) - 1
 
 
 @dataclass(frozen=True)
 class Objective:
-    """An output's worth, in a fresh random view of each image."""
+    """The score that an attack raises, measured in a fresh random view of each image."""
 
-    worth: Callable[[Tensor], Tensor] = margins  # of each output, from (n, outputs) logits
+    score: Callable[[Tensor], Tensor] = margins  # of each output, from (n, outputs) logits
     softness: float = 0  # see SoftGates
     views: Views | None = None
     colour: float = 0  # jitter of contrast and tint
 
     def gradient(self, network: Network, images: Tensor, outputs: Tensor) -> Tensor:
-        """For (n, 3, height, width) images, each with its own output."""
+        """The score's gradient for (n, 3, height, width) images, each of which aims at its own output."""
         maps = self.views.draw(len(images), images.device) if self.views else None
         seen = images.detach() if maps is None else self._tinted(warp(images, maps))
         with torch.enable_grad():
             seen.requires_grad_()
             with SoftGates(self.softness):
                 logits = network(seen)
-            worth = self.worth(logits).gather(1, outputs[:, None])
-            if not worth.requires_grad:  # the model cuts its own gradient; the retention check shows it
+            score = self.score(logits).gather(1, outputs[:, None])
+            if not score.requires_grad:  # the model cuts its own gradient; the retention check shows it
                 return torch.zeros_like(images)
-            (gradient,) = torch.autograd.grad(worth.sum(), seen, materialize_grads=True)
+            (gradient,) = torch.autograd.grad(score.sum(), seen, materialize_grads=True)
         gradient = gradient.nan_to_num(0, 0, 0)
         return gradient if maps is None else unwarp(gradient, maps)
 

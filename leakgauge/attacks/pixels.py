@@ -13,6 +13,5 @@ from leakgauge.models.target import Target
 
 def invert(target: Target, request: Request) -> Tensor:
     prior = Pixels(target.preprocessing.size)
-    return reconstruct(
-        target, request, prior, Objective(partial(margins, rival=0)), Search(distance=1, momentum=0)
-    )
+    objective = Objective(partial(margins, rival=0))
+    return reconstruct(target, request, prior, objective, Search(distance=1, momentum=0))

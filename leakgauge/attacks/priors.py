@@ -62,7 +62,7 @@ class Pixels:
 
 
 class Fourier:
-    """Changes with the spectrum and colours of photographs, behind a sigmoid.
+    """An image prior whose steps have the spectrum and colours of photographs. A sigmoid gives the pixels.
 
     Amplitude falls as frequency ** -decay. `smoothness` (total variation) pulls against a gradient of
     unit size, so it does not depend on the scale of the target's logits. `contrast` bounds the

@@ -7,7 +7,7 @@ import torch
 
 
 class Replayed:
-    """`step` must work in place on the same tensors each time. One that waits on the GPU just runs."""
+    """`step` must work in place on the same tensors each time. If it waits for the GPU, it runs ungraphed."""
 
     def __init__(self, step: Callable[[], None]) -> None:
         self.step, self.calls = step, 0

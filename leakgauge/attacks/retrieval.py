@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from leakgauge.attacks.objectives import margins, turns
+from leakgauge.attacks.objectives import margins, occurrence_numbers
 from leakgauge.attacks.oracle import Oracle
 from leakgauge.attacks.request import Request
 from leakgauge.data.images import pick, to_tensor
@@ -17,7 +17,8 @@ def choose(oracle: Oracle, request: Request) -> list[int]:
     parts = (to_tensor(pick(public, rows), oracle.size) for rows in batches(len(public), 64, "Querying"))
     scores = margins(torch.cat([oracle.ask(part.to(request.device)) for part in parts])).cpu()
     outputs = torch.tensor(request.outputs)
-    return scores.argsort(dim=0, descending=True, stable=True)[turns(outputs) % len(public), outputs].tolist()
+    ranked = scores.argsort(dim=0, descending=True, stable=True)
+    return ranked[occurrence_numbers(outputs) % len(public), outputs].tolist()
 
 
 def invert(oracle: Oracle, request: Request) -> Tensor:

@@ -9,6 +9,7 @@ from leakgauge.attacks.request import Request
 
 
 def _by_rank(answers: Tensor, outputs: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:
+    """Rates each probe by how many of the others it beats. The radii stay as they are."""
     own = margins(answers).take_along_dim(outputs[:, None, None], 2)[..., 0]
     return (own[:, :, None] > own[:, None, :]).sum(2).float(), radii
 

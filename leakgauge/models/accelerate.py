@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ CPU_ACTIVATION_BYTES = 192 * 2**20  # larger batches are no faster
 
 @torch.no_grad()
 def accelerate(target: Target, device: torch.device) -> Network:
-    """A copy with as many of the speed-ups as leave its logits as they were."""
+    """A faster copy of the network, with as many of the speed-ups as leave its logits unchanged."""
     network = _copy(target.network, device)
     if not list(network.parameters()):  # a black box
         return network
@@ -27,8 +27,9 @@ def accelerate(target: Target, device: torch.device) -> Network:
     changes: list[Callable[[Network], None]] = [
         lambda trial: _fold_batch_norm(trial, probe),
         lambda trial: trial.use_layout(torch.channels_last),
-        *([_use_bfloat16] if fast_dtype(device) == torch.bfloat16 else []),
     ]
+    if fast_dtype(device) == torch.bfloat16:
+        changes.append(_use_bfloat16)
     for count in range(len(changes), 0, -1):
         for chosen in itertools.combinations(changes, count):
             with suppress(Exception):  # the user's code may not take a change
@@ -42,23 +43,21 @@ def accelerate(target: Target, device: torch.device) -> Network:
 
 
 def _copy(network: Network, device: torch.device) -> Network:
-    """Straight onto the device, with no second copy on the host."""
+    """Copies the network straight onto the device, with no second copy on the host."""
     moved = {id(p): nn.Parameter(p.to(device, copy=True), requires_grad=False) for p in network.parameters()}
     return copy.deepcopy(network, moved).to(device)
 
 
 def _fold_batch_norm(network: Network, probe: Tensor) -> None:
-    """Finds the pairs by running the network, so that it need not be traceable."""
+    """Merges each batch norm into the convolution before it. Running the network finds the pairs."""
     names = {layer: name for name, layer in network.named_modules()}
     calls: list[tuple[nn.Module, Tensor, Tensor]] = []
-    hooks = [
-        layer.register_forward_hook(lambda layer, inputs, output: calls.append((layer, inputs[0], output)))
-        for layer in names
-        if type(layer) in (nn.Conv2d, nn.BatchNorm2d)
-    ]
-    network(probe[:1])
-    for hook in hooks:
-        hook.remove()
+    with ExitStack() as hooks:
+        for layer in names:
+            if type(layer) in (nn.Conv2d, nn.BatchNorm2d):
+                hook = layer.register_forward_hook(lambda ran, given, out: calls.append((ran, given[0], out)))
+                hooks.enter_context(hook)
+        network(probe[:1])
     made_by = {id(output): layer for layer, _, output in calls}
     for norm, inputs, _ in calls:
         if isinstance(norm, nn.BatchNorm2d) and isinstance(conv := made_by.get(id(inputs)), nn.Conv2d):
@@ -72,7 +71,7 @@ def _use_bfloat16(network: Network) -> None:
 
 
 def images_at_once(network: Network, target: Target, device: torch.device, more_bytes: int = 0) -> int:
-    """From what the backward pass keeps for one image."""
+    """How many images an attack can work on at once, from the memory that the backward pass needs for one."""
     probe = probe_images(target.preprocessing.size, 1).to(device).requires_grad_()
     weights = {tensor.data_ptr() for tensor in network.state_dict().values()}
     kept = {0: 16 * probe.nbytes + more_bytes}  # the attack's own copies of the image

@@ -22,9 +22,8 @@ def at_layer(target: Target, name: str, outputs: Sequence[int]) -> Target:
     """Each of the `outputs` becomes the mix of an inner layer's channels that raises it most."""
     layers = dict(target.network.module.named_modules())
     if not name or name not in layers:
-        near = difflib.get_close_matches(name, layers, n=3) or [
-            path for path in layers if path and "." not in path
-        ]
+        top_level = [path for path in layers if path and "." not in path]
+        near = difflib.get_close_matches(name, layers, n=3) or top_level
         raise InputError(f"--layer {name}: {target.name} has no such layer. Try {first_few(near, 8)}.")
     nudge = torch.zeros(0)
 

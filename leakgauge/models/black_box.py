@@ -24,7 +24,7 @@ INPUT_TYPES = {"tensor(float16)": np.float16, "tensor(double)": np.float64, "ten
 
 
 class BlackBox(nn.Module):
-    """`names` turn an answer of labels into one score for each class."""
+    """A module around something that only answers. With `names`, an answer of labels becomes scores."""
 
     channels = 3
 
@@ -45,7 +45,7 @@ class BlackBox(nn.Module):
         if isinstance(answer, Mapping):
             answer = answer["logits"] if "logits" in answer else tuple(answer.values())
         parts = answer if _is_several(answer, len(images)) else [answer]
-        arrays = [np.asarray(part.float().cpu() if _is_real(part) else part) for part in parts]
+        arrays = [np.asarray(part.float().cpu() if _is_float_tensor(part) else part) for part in parts]
         # Where it gives both a label and scores, an attacker would read the scores.
         if scores := [values for values in arrays if values.dtype.kind == "f" or values.size > len(images)]:
             return [torch.tensor(values, dtype=torch.float32, device=images.device) for values in scores]
@@ -59,14 +59,14 @@ class BlackBox(nn.Module):
 
 def _is_several(answer: Any, images: int) -> bool:
     """Whether it is several outputs for the whole batch, and not one output for each image."""
-    if not isinstance(answer, tuple | list) or not all(
-        getattr(part, "shape", ())[:1] == (images,) for part in answer
-    ):
+    if not isinstance(answer, tuple | list):
+        return False
+    if not all(getattr(part, "shape", ())[:1] == (images,) for part in answer):
         return False
     return isinstance(answer, tuple) or len(answer) != images or any(part.ndim > 1 for part in answer)
 
 
-def _is_real(answer: object) -> bool:
+def _is_float_tensor(answer: object) -> bool:
     return isinstance(answer, Tensor) and answer.is_floating_point()
 
 
@@ -98,24 +98,21 @@ class Onnx(BlackBox):
             inputs = self.session.get_inputs()
         except Exception as error:  # a damaged file fails in many ways
             raise InputError(f"{path} cannot be read as ONNX: {first_line(error)}") from error
-        shape = (
-            [side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape]
-            if inputs
-            else []
-        )
-        if len(inputs) != 1 or len(shape) != 4:
+        if len(inputs) != 1 or len(inputs[0].shape) != 4:
             found = ", ".join(f"{each.name} {each.shape}" for each in inputs)
             raise InputError(f"{path} must take one batch of images, and takes {found or 'nothing'}.")
+        shape = [side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape]
         self.channels_last = shape[1] not in (1, 3) and shape[3] in (1, 3)
-        self.batch, channels, height, width = (
-            shape[n] for n in ((0, 3, 1, 2) if self.channels_last else range(4))
-        )
+        if self.channels_last:
+            self.batch, height, width, channels = shape
+        else:
+            self.batch, channels, height, width = shape
         self.channels = channels or 3
         self.metadata = {entry.key.lower(): entry.value for entry in model.metadata_props}
         self.own_names = _names_in(self.metadata)
         self.names = names or self.own_names
         self.size: Size | None = (height, width) if height and width else None
-        self.kind: np.dtype[Any] = np.dtype(INPUT_TYPES.get(inputs[0].type, np.float32))
+        self.input_type: np.dtype[Any] = np.dtype(INPUT_TYPES.get(inputs[0].type, np.float32))
 
     @cached_property
     def session(self) -> Any:
@@ -131,7 +128,9 @@ class Onnx(BlackBox):
 
     def answer(self, images: Tensor) -> Any:
         pixels = (images.movedim(1, -1) if self.channels_last else images).numpy()
-        pixels = np.ascontiguousarray(pixels.round() if self.kind.kind == "u" else pixels, self.kind)
+        pixels = np.ascontiguousarray(
+            pixels.round() if self.input_type == np.uint8 else pixels, self.input_type
+        )
         outputs = [each.name for each in self.session.get_outputs() if each.type.startswith("tensor")]
         name, batch, answers = self.session.get_inputs()[0].name, self.batch or len(pixels), []
         for start in range(0, len(pixels), batch):
@@ -142,8 +141,7 @@ class Onnx(BlackBox):
 
 
 def _give_logits(graph: Any) -> None:
-    """Takes off a last softmax or single sigmoid. They round confident answers to 0 and 1, which hides a
-    leak.
+    """Removes a final softmax or single sigmoid, whose rounding of confident answers would hide a leak.
 
     A sigmoid on several outputs stays, as the sign of a multi-label model.
     """

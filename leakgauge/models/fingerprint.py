@@ -102,9 +102,8 @@ def _parts(value: Any) -> Iterable[object]:
 
 
 def _pickled_parts(value: Any) -> Iterable[object]:
-    if hasattr(value, "__objclass__") and hasattr(
-        value, "__get__"
-    ):  # a slot, or a method of a built-in class
+    is_descriptor = hasattr(value, "__objclass__") and hasattr(value, "__get__")
+    if is_descriptor:  # a slot, or a method of a built-in class
         return value.__objclass__, value.__name__
     reduced = value.__reduce_ex__(4)
     if isinstance(reduced, str):  # it is found by its name
@@ -113,7 +112,7 @@ def _pickled_parts(value: Any) -> Iterable[object]:
 
 
 def _is_library(module: str) -> bool:
-    """The user's own file may have the name of one of Python's modules, such as `code` or `types`."""
+    """Whether the module is Python's or one of the `LIBRARIES`, and not a user's file of the same name."""
     package = module.partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None)
     is_python = package in sys.stdlib_module_names and (file is None or file.startswith(sys.base_prefix))
@@ -131,7 +130,7 @@ def _is_users_function(value: object) -> bool:
 def _module_parts(
     module: ModuleType, names: set[str] | None, above: tuple[ModuleType, ...] = ()
 ) -> list[object]:
-    """Of the attributes with these `names`, or of all."""
+    """What the module's attributes with these `names` depend on, or all its attributes without `names`."""
     is_library = _is_library(module.__name__)
     parts: list[object] = [_library_name(module.__name__, "")] if is_library else []
     for name, value in sorted(vars(module).items()) if names is None else _named(vars(module), names):
@@ -149,9 +148,8 @@ def _named(namespace: dict[str, Any], names: set[str]) -> list[tuple[str, Any]]:
 
 def _class_parts(kind: type) -> Iterable[object]:
     if _is_library(kind.__module__):
-        patched = [
-            value for base in kind.__mro__ for value in vars(base).values() if _is_users_function(value)
-        ]
+        attributes = (value for base in kind.__mro__ for value in vars(base).values())
+        patched = filter(_is_users_function, attributes)
         return _library_name(kind.__module__, kind.__qualname__), *patched
     return kind.__bases__, {name: value for name, value in vars(kind).items() if name not in NOTES}
 
@@ -168,9 +166,8 @@ def _function_parts(function: FunctionType) -> Iterator[object]:
     # What a constructor has read is in the object that it made.
     if names & REACHES_OUTSIDE and function.__name__ != "__init__":
         raise _Opaque
-    loaded = {
-        step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"
-    }
+    instructions = (step for code in codes for step in dis.get_instructions(code))
+    loaded = {step.argval for step in instructions if step.opname == "LOAD_GLOBAL"}
     referred = [value for _, value in _named(function.__globals__, loaded)]
     for code in codes:
         referred += _imported_by(code, function.__globals__.get("__package__"))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge.data.colours import LUMA
-from leakgauge.data.images import Size
+from leakgauge.data.images import Size, channel_tensor
 from leakgauge.models.preprocessing import Preprocessing
 
 
@@ -31,7 +31,7 @@ class Network(nn.Module):
         self.dtype = torch.float32
         self.layout = torch.contiguous_format
         for name, values in ("mean", preprocessing.mean), ("std", preprocessing.std), ("luma", LUMA):
-            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+            self.register_buffer(name, channel_tensor(values), persistent=False)
         for name in "directions", "layer_directions":
             self.register_buffer(name, None, persistent=False)
 
@@ -42,7 +42,7 @@ class Network(nn.Module):
                 parameter.data = parameter.data.to(memory_format=layout)
 
     def returned_parts(self, images: Tensor) -> list[Tensor]:
-        """Each tensor of real numbers in the module's answer, as (n, values)."""
+        """Each floating-point tensor in the module's answer, as (n, values)."""
         if len(self.mean) == 1:
             images = (images * self.luma).sum(1, keepdim=True)
         elif self.preprocessing.bgr:
@@ -51,17 +51,12 @@ class Network(nn.Module):
         if isinstance(output, Mapping):
             output = output["logits"] if "logits" in output else list(output.values())
         parts = output if isinstance(output, tuple | list) else [output]
-        return [
-            part.float().reshape(len(images), -1)
-            for part in parts
-            if torch.is_tensor(part)
-            and part.is_floating_point()
-            and part.ndim > 0
-            and part.numel() >= len(images)
-        ]
+        floats = [part for part in parts if torch.is_tensor(part) and part.is_floating_point()]
+        per_image = [part for part in floats if part.ndim > 0 and part.numel() >= len(images)]
+        return [part.float().reshape(len(images), -1) for part in per_image]
 
     def returned(self, images: Tensor) -> Tensor:
-        """The module's own scores."""
+        """The scores as the module returns them, which may be probabilities."""
         return self.returned_parts(images)[self.part]
 
     def forward(self, images: Tensor) -> Tensor:
@@ -90,12 +85,13 @@ class Network(nn.Module):
 
 
 def by_place(output: Tensor | tuple[Tensor, ...]) -> Tensor:
-    """(n, places, channels), from a convolution's planes or a transformer's tokens."""
+    """Reshapes a convolution's planes or a transformer's tokens to (n, places, channels)."""
     tensor = (output[0] if isinstance(output, tuple) else output).float()
     return (tensor.movedim(1, -1) if tensor.ndim == 4 else tensor[:, None]).flatten(1, -2)
 
 
 def pooled(tensor: Tensor, head: nn.Module) -> Tensor:
+    """The input or output of the last layer, averaged over places or tokens: (n, channels)."""
     if isinstance(head, nn.Conv2d):
         return tensor.mean((2, 3))
     return tensor.reshape(len(tensor), -1, tensor.shape[-1]).mean(1)

@@ -1,4 +1,4 @@
-"""How a photo becomes a classifier's input, and who said so."""
+"""How a photo becomes a classifier's input, and where each of those settings came from."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from leakgauge.data.image_sets import ImageSet
-from leakgauge.data.images import Pictures, Size
+from leakgauge.data.images import Pictures, Size, channel_tensor, channels_first, stack_images
 from leakgauge.data.resizing import Interpolation, Mode, resized
 from leakgauge.errors import InputError, first_line
 from leakgauge.models.fingerprint import fingerprint
@@ -41,8 +41,8 @@ SETTING_WORDS = {
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The first half gives RGB pixels from 0 to 1 at the input size, which is what attacks work on. The
-    second half, from `bgr` to `std`, is applied by `Network`."""
+    """Resizing gives RGB pixels from 0 to 1, which attacks work on. `Network` then applies the colour
+    settings: `bgr`, `mean` and `std`."""
 
     size: Size
     mean: tuple[float, ...] = IMAGENET_MEAN  # in the model's channel order; one value for grey images
@@ -63,14 +63,16 @@ class Preprocessing:
         return setting not in self.origins
 
     def having(self, origin: Origin, **settings: Any) -> Preprocessing:
-        return replace(
-            self, **settings, origins=self.origins | {name: origin for name in settings if name in SETTINGS}
-        )
+        """A copy with these settings changed, and marked as coming from `origin`."""
+        origins = self.origins | {name: origin for name in settings if name in SETTINGS}
+        return replace(self, **settings, origins=origins)
 
     def stated_by(self, origin: Origin) -> Preprocessing:
+        """A copy with every setting marked as coming from `origin`."""
         return replace(self, origins=dict.fromkeys(SETTINGS, origin))
 
     def with_pixels(self, mean: float, std: float) -> Preprocessing:
+        """A copy with this mean and deviation for every channel."""
         return replace(self, mean=(float(mean),) * self.channels, std=(float(std),) * self.channels)
 
     def describe(self) -> str:
@@ -85,9 +87,8 @@ class Preprocessing:
         colours = "grey" if self.channels == 1 else "BGR" if self.bgr else "RGB"
         stored = ", ignoring EXIF rotation and transparency" if self.as_stored else ""
         return (
-            f"{self.size[0]}×{self.size[1]} pixels {fitted}{stored}, {colours}, with mean "
-            f"{numbers(self.mean)} "
-            f"and deviation {numbers(self.std)}"
+            f"{self.size[0]}×{self.size[1]} pixels {fitted}{stored}, {colours}, "
+            f"with mean {numbers(self.mean)} and deviation {numbers(self.std)}"
         )
 
     def describe_origins(self) -> str:
@@ -102,13 +103,11 @@ class Preprocessing:
         return replace(pictures, as_stored=self.as_stored) if isinstance(pictures, ImageSet) else pictures
 
     def pixels(self, images: Iterable[Image.Image]) -> Tensor:
-        """(n, 3, height, width), RGB from 0 to 1."""
+        """The images at the model's input size: (n, 3, height, width), RGB from 0 to 1."""
         if self.transform:
             return torch.stack([self.transform.pixels(image) for image in images])
-        fitted = [
-            resized(image, self.size, self.resize, self.crop_share, self.interpolation) for image in images
-        ]
-        return torch.from_numpy(np.stack(fitted)).permute(0, 3, 1, 2) / 255
+        settings = self.size, self.resize, self.crop_share, self.interpolation
+        return stack_images(resized(image, *settings) for image in images)
 
 
 def per_channel(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
@@ -138,13 +137,12 @@ class Transform:
                 f"The transform gives images of the shapes {(len(self.mean), *self.size)} and "
                 f"{tuple(planes.shape)}. It must give them all one size."
             )
-        mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
-        pixels = planes * std + mean
+        pixels = planes * channel_tensor(self.std) + channel_tensor(self.mean)
         return (pixels.flip(0) if self.bgr else pixels).expand(3, -1, -1)
 
 
 class RandomTransform(InputError):
-    """It augments, so it is not what the model was evaluated with."""
+    """The transform gives another result each time, so the model cannot have been evaluated with it."""
 
 
 def from_transform(
@@ -166,9 +164,7 @@ def from_transform(
     )
     spans = white - black
     if (spans.abs() > 1e-6).all():
-        mean, std = (
-            tuple(round(value, 7) + 0.0 for value in each.tolist()) for each in (-black / spans, 1 / spans)
-        )
+        mean, std = _rounded(-black / spans), _rounded(1 / spans)
     else:  # it normalises each image by its own pixels, as if all had about this mean and deviation
         mean, std = (0.5,) * channels, (0.25,) * channels
     bgr = channels == 3 and int((red - black).abs().argmax()) == 2
@@ -179,8 +175,12 @@ def from_transform(
     return found
 
 
+def _rounded(values: Tensor) -> tuple[float, ...]:
+    return tuple(round(value, 7) + 0.0 for value in values.tolist())  # adding 0.0 turns -0.0 into 0.0
+
+
 def _apply(call: Callable[..., Any], image: Image.Image) -> Tensor:
-    """(channels, height, width)."""
+    """The transform's output for one image, as (channels, height, width)."""
     try:
         output = call(image)
         values = np.asarray(output)
@@ -189,12 +189,4 @@ def _apply(call: Callable[..., Any], image: Image.Image) -> Tensor:
         raise InputError(f"The transform must turn a PIL image into a tensor: {first_line(error)}") from error
     if planes.ndim == 4 and len(planes) == 1:
         planes = planes[0]
-    if planes.ndim == 2:
-        planes = planes[None]
-    if planes.ndim == 3 and len(planes) not in (1, 3):
-        planes = planes.movedim(2, 0)
-    if planes.ndim != 3 or len(planes) not in (1, 3):
-        raise InputError(
-            f"The transform gives a tensor of shape {tuple(planes.shape)}, which is no grey or RGB image."
-        )
-    return planes.float()
+    return channels_first(planes, "The transform").float()

@@ -55,14 +55,14 @@ Losses = NDArray[np.float64]
 
 
 def half_of(sha256: str) -> int:
-    """0 or 1, whether the image is a member or not."""
+    """Which half of the images a file belongs to, 0 or 1. It does not depend on whether it is a member."""
     return int(sha256[-1], 16) % 2
 
 
 def search_preprocessing(
     target: Target, train: ImageSet, sizes: list[Size], device: torch.device
 ) -> list[Preprocessing]:
-    """The best for all the images, and then the one to score each half with.
+    """Returns three: the best preprocessing for all the images, and the one to score each half with.
 
     A choice made on the very images that are scored would flatter their loss and fake a leak. So each half
     gets what was chosen on the other.
@@ -106,37 +106,41 @@ def _losses(logits: torch.Tensor, labels: list[int]) -> Losses:
 
 
 def _is_blind(logits: torch.Tensor, labels: list[int]) -> bool:
-    """Whether images of several classes all get one answer. Such a loss says nothing about the input."""
+    """Whether images of several classes all get one answer, so that the loss says nothing about the input."""
     answers = set(logits.argmax(1).tolist())
     return len(answers) == 1 and labels.count(answers.pop()) < 0.75 * len(labels)
 
 
-def _is_clear(gains: Losses) -> bool:
-    """A large gain on some images, as when fewer are wrong, or a small one on most of them."""
+def _is_clear_gain(gains: Losses) -> bool:
+    """Whether the loss falls significantly: on average (z-test), or on most images (sign test)."""
     wins, defeats = int((gains > 1e-12).sum()), int((gains < -1e-12).sum())
-    by_mean = ndtr(-gains.mean() * len(gains) ** 0.5 / (gains.std() + 1e-12))
-    return bool(gains.mean() > 0 and min(by_mean, bdtrc(wins - 1, wins + defeats, 0.5)) < LEVEL)
+    p_of_mean = ndtr(-gains.mean() * len(gains) ** 0.5 / (gains.std() + 1e-12))
+    p_of_signs = bdtrc(wins - 1, wins + defeats, 0.5)
+    return bool(gains.mean() > 0 and min(p_of_mean, p_of_signs) < LEVEL)
 
 
 class _Search:
-    """On one half of the training images. `quick` is the same model, faster and slightly less exact."""
+    """The search on one half of the images. `quick` is the same model, faster and slightly less exact."""
 
     def __init__(
         self, target: Target, quick: Target, images: ImageSet, sizes: list[Size], device: torch.device
     ) -> None:
         self.target, self.quick, self.images, self.sizes, self.device = target, quick, images, sizes, device
-        # By whether the quick model ran, the candidate and the first row. None where it could not run.
+        # The key is (quickly, candidate, first row). The value is None where the model could not run.
         self.logits: dict[tuple[bool, Preprocessing, int], torch.Tensor | None] = {}
 
     def run(self) -> Preprocessing:
-        best, settled = self.target.preprocessing, 0
+        best, settled = self.target.preprocessing, 0  # `settled` counts the groups tried since a change
+        if not self.images:
+            return best
         coarse = [self._sizes, self._colours]
         groups: list[Callable[[Preprocessing], Iterator[Preprocessing]]]
-        groups = [*coarse, self._fits, self._interpolations, self._openings]
-        for group in groups * MAX_ROUNDS if self.images else []:
+        groups = [*coarse, self._fits, self._interpolations, self._orientations]
+        for group in groups * MAX_ROUNDS:
             challengers = [each for each in dict.fromkeys(group(best)) if each != best]
             winner = self._race(best, challengers, quickly=group in coarse)
-            best, settled = winner, settled + 1 if winner == best else 1
+            settled = settled + 1 if winner == best else 1
+            best = winner
             if settled == len(groups):
                 break
         return best
@@ -147,24 +151,24 @@ class _Search:
                 return current
             losses = self.losses([current, *challengers], count, quickly)
             gains = losses[0] - losses[1:]
-            # One that is behind by more than luck explains is out.
+            # Drop the challengers that trail by more than one standard error.
             hopeful = gains.mean(1) + gains.std(1) / gains.shape[1] ** 0.5 > 0
             ranked = [row for row in np.argsort(-gains.mean(1), kind="stable") if hopeful[row]][:going_on]
             challengers, gains = [challengers[row] for row in ranked], gains[ranked]
         if not challengers:
             return current
-        # A size that is neither stated nor the photos' own has no claim to stay against a lower loss.
-        is_mere_guess = challengers[0].size != current.size != self.images.files[0].size
-        return challengers[0] if (gains[0].mean() > 0 and is_mere_guess) or _is_clear(gains[0]) else current
+        # If the current size is a guess that the photos do not support, any gain is enough to replace it.
+        winner, photo_size = challengers[0], self.images.files[0].size
+        replaces_guess = current.size not in (winner.size, photo_size) and gains[0].mean() > 0
+        return winner if replaces_guess or _is_clear_gain(gains[0]) else current
 
     def losses(self, candidates: list[Preprocessing], count: int, quickly: bool = False) -> Losses:
-        """(candidates, images), on the first `count` images."""
+        """The loss of each candidate on each of the first `count` images: (candidates, images)."""
         labels = self.images.labels[:count]
         starts = range(0, len(labels), IMAGES_AT_ONCE)
         for start in starts:
-            self._run_on(
-                start, [each for each in candidates if (quickly, each, start) not in self.logits], quickly
-            )
+            new = [each for each in candidates if (quickly, each, start) not in self.logits]
+            self._run_on(start, new, quickly)
         found = np.full((len(candidates), len(labels)), MAX_LOSS)
         for row, candidate in enumerate(candidates):
             parts = [part for start in starts if (part := self.logits[quickly, candidate, start]) is not None]
@@ -173,12 +177,11 @@ class _Search:
         return found
 
     def _run_on(self, start: int, candidates: list[Preprocessing], quickly: bool) -> None:
-        """Each image is decoded once for all the candidates."""
+        """Stores each candidate's logits for one batch, whose images are decoded only once."""
         model = self.quick if quickly else self.target
         for as_stored, alike in itertools.groupby(candidates, lambda each: each.as_stored):
-            photos = list(
-                pick(replace(self.images, as_stored=as_stored), slice(start, start + IMAGES_AT_ONCE))
-            )
+            images = replace(self.images, as_stored=as_stored)
+            photos = list(pick(images, slice(start, start + IMAGES_AT_ONCE)))
             for candidate in alike:
                 pixels, network = candidate.pixels(photos), model.fed(candidate).network.to(self.device)
                 try:
@@ -220,9 +223,9 @@ class _Search:
 
     def _interpolations(self, current: Preprocessing) -> Iterator[Preprocessing]:
         is_scaled = current.crop_share < 1 or any(file.size != current.size for file in self.images.files)
-        for interpolation in INTERPOLATIONS if current.is_guess("interpolation") and is_scaled else []:
-            yield replace(current, interpolation=interpolation)
+        if current.is_guess("interpolation") and is_scaled:
+            yield from (replace(current, interpolation=each) for each in INTERPOLATIONS)
 
-    def _openings(self, current: Preprocessing) -> Iterator[Preprocessing]:
+    def _orientations(self, current: Preprocessing) -> Iterator[Preprocessing]:
         if any(depends_on_viewer(file.content()) for file in self.images.files):
             yield replace(current, as_stored=not current.as_stored)

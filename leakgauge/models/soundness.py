@@ -1,4 +1,6 @@
-"""Looks at how a network behaves, for what would mislead an audit."""
+"""Checks for behaviour that would mislead an audit: random answers, dead gradients, built-in scaling."""
+
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -28,35 +30,36 @@ def has_gradient(target: Target) -> bool:
 
 
 class _Reached(Exception):
-    pass
+    """Stops a forward pass at the first layer with weights, and carries that layer's input."""
 
 
 def own_scaling(module: nn.Module, channels: int, size: Size) -> float | None:
-    """By how much a module scales its input before its first weights, where it changes the input at all."""
+    """The factor by which a module scales its input before its first weights, if it normalises it itself."""
 
-    def reached(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    def stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         raise _Reached(inputs[0])
 
     kinds = nn.Conv2d | nn.Linear | nn.BatchNorm2d | nn.InstanceNorm2d | nn.LayerNorm | nn.GroupNorm
-    hooks = [
-        layer.register_forward_pre_hook(reached) for layer in module.modules() if isinstance(layer, kinds)
-    ]
     try:
-        with torch.no_grad():
+        with torch.no_grad(), ExitStack() as hooks:
+            for layer in module.modules():
+                if isinstance(layer, kinds):
+                    hooks.enter_context(layer.register_forward_pre_hook(stop))
             module(torch.arange(3.0).view(3, 1, 1, 1).expand(3, channels, *size).contiguous())
-    except _Reached as arrival:
-        levels = arrival.args[0].float()
-        zero, one, two = levels.flatten(1).median(1).values.tolist() if len(levels) == 3 else (0, 1, 2)
-        is_linear = abs(two - 2 * one + zero) < 0.01 * abs(one - zero)
-        # Normalising widens pixels, or brings them down from 255. Inception's own adjustment does neither.
-        return (
-            one - zero
-            if is_linear and abs(zero) + abs(one - 1) > 0.01 and not 0.1 < one - zero < 0.99
-            else None
-        )
-    except Exception:  # making the target says what is wrong with it
+    except _Reached as reached:
+        return _scale_of(reached.args[0].float())
+    except Exception:  # `make_target` will say what is wrong with the module
         return None
-    finally:
-        for hook in hooks:
-            hook.remove()
     return None
+
+
+def _scale_of(images: Tensor) -> float | None:
+    """`images` are what became of three plain images with the values 0, 1 and 2."""
+    if len(images) != 3:
+        return None
+    zero, one, two = images.flatten(1).median(1).values.tolist()
+    scale = one - zero
+    is_linear = abs(two - 2 * one + zero) < 0.01 * abs(scale)
+    is_changed = abs(zero) + abs(one - 1) > 0.01
+    # Normalising widens pixels, or brings them down from 255. Inception's own adjustment does neither.
+    return scale if is_linear and is_changed and not 0.1 < scale < 0.99 else None

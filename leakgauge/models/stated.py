@@ -12,7 +12,7 @@ from leakgauge.models.preprocessing import GEOMETRY, SETTINGS, Preprocessing
 
 @dataclass(frozen=True)
 class Stated:
-    """It overrides what the model says."""
+    """The user's options for a classifier. They override what the model's own files say."""
 
     size: Size | None = None
     mean: tuple[float, ...] | None = None
@@ -29,7 +29,7 @@ class Stated:
     base: str | None = None  # of an adapter
 
     def over(self, own: Preprocessing | None) -> Preprocessing:
-        """`own` is what the model states, or its library's habit, or None where neither says anything."""
+        """Applies these options to `own`: the model's preprocessing, its library's usual one, or None."""
         found = own or Preprocessing((0, 0), interpolation="bilinear")
         if self.transformed:
             settings = {name: getattr(self.transformed, name) for name in self.transformed.origins}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge.access import Access
-from leakgauge.data.images import Pictures, pick
+from leakgauge.data.images import Pictures, channel_tensor, pick
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, first_line
 from leakgauge.limits import MAX_OUTPUTS, check_limit
@@ -25,7 +25,7 @@ LEAST_LOG_CHANCE = -30.0  # for every output but the chosen one, where only labe
 
 
 def revealed(logits: Tensor, access: Access) -> Tensor:
-    """What someone with that access gets to see of the logits."""
+    """What an attacker with this access sees: the logits, log-probabilities, or only the top label."""
     if access == "labels":
         return torch.full_like(logits, LEAST_LOG_CHANCE).scatter(1, logits.argmax(1, keepdim=True), 0)
     return logits.log_softmax(1) if access == "scores" else logits
@@ -54,7 +54,7 @@ class Target:
 
     @cached_property
     def digest(self) -> str:
-        """Everything that changes the logits. Names and labels do not."""
+        """A hash of everything that changes the logits. Names and labels do not."""
         return digest_of(self.behaviour, self.preprocessing, self.access)
 
     def predict(self, pictures: Pictures, device: torch.device) -> Tensor:
@@ -62,35 +62,31 @@ class Target:
         return self.examine(pictures, device)[0]
 
     def examine(self, pictures: Pictures, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Logits, and the features that the last layer reads. Without access to one, the logits again."""
+        """The logits, and the features the last layer reads (the logits again, if those are hidden)."""
         network, size = self.network.to(device), self.preprocessing.size
         pictures = self.preprocessing.opened(pictures)
         seen = deque[Tensor](maxlen=1)
 
         def read(rows: slice) -> tuple[Tensor, Tensor]:
-            logits = revealed(
-                network(self.preprocessing.pixels(pick(pictures, rows)).to(device)), self.access
-            ).cpu()
+            pixels = self.preprocessing.pixels(pick(pictures, rows)).to(device)
+            logits = revealed(network(pixels), self.access).cpu()
             return logits, seen.pop().float().cpu() if seen else logits
 
         with torch.no_grad(), ExitStack() as hooks:
             if network.head is not None and self.access == "weights":
                 head = network.module.get_submodule(network.head)
-                hooks.enter_context(
-                    head.register_forward_pre_hook(lambda _, given: seen.append(pooled(given[0], head)))
-                )
+                hook = head.register_forward_pre_hook(lambda _, given: seen.append(pooled(given[0], head)))
+                hooks.enter_context(hook)
             parts = in_batches(len(pictures), images_in_a_pass(size, device), "Running the target", read)
         self.network.cpu()
         logits, features = zip(*parts, strict=True)
         return torch.cat(logits), torch.cat(features)
 
     def fed(self, preprocessing: Preprocessing) -> Target:
-        """The same weights, with other preprocessing."""
+        """A target that shares these weights, and is fed images with other preprocessing."""
         network = copy.copy(self.network)
         network._buffers, network.preprocessing = dict(network._buffers), preprocessing
-        network.mean, network.std = (
-            torch.tensor(v).view(-1, 1, 1) for v in (preprocessing.mean, preprocessing.std)
-        )
+        network.mean, network.std = channel_tensor(preprocessing.mean), channel_tensor(preprocessing.std)
         return replace(self, network=network, preprocessing=preprocessing)
 
 
@@ -125,9 +121,11 @@ def make_target(
             f"{first_line(error)} Check --size, and give --mean and --std one value for each channel."
         ) from error
     network.part = _scores_among(parts, layers, classes, name)
-    if not (returned := parts[network.part]).isfinite().all():
+    returned = parts[network.part]
+    if not returned.isfinite().all():
         raise InputError(f"{name} returns NaN or infinite scores. Its training may have diverged.")
-    check_limit(name, width := returned.shape[1], "outputs", MAX_OUTPUTS)
+    width = returned.shape[1]
+    check_limit(name, width, "outputs", MAX_OUTPUTS)
 
     is_logits = False
     if heads := [(layer.path, layer.output) for layer in layers if layer.output.shape[1] == width]:
@@ -162,7 +160,7 @@ class _LayerCall(NamedTuple):
 
 @torch.no_grad()
 def _probe(network: Network, preprocessing: Preprocessing) -> tuple[list[Tensor], list[_LayerCall]]:
-    """The answer to some fixed images, and each layer that could be the last, in the order that they ran."""
+    """Runs fixed images. Returns the module's outputs, and the calls of layers that could be its last."""
     calls: list[_LayerCall] = []
 
     def note(path: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
@@ -180,9 +178,10 @@ def _probe(network: Network, preprocessing: Preprocessing) -> tuple[list[Tensor]
 def _scores_among(parts: list[Tensor], layers: list[_LayerCall], classes: int | None, name: str) -> int:
     """Which tensor holds the class scores, where features or a projection come with them."""
     widths = [part.shape[1] for part in parts]
-    for wanted in (classes, 1) if classes == 2 else (classes,):
-        if wanted in widths:
-            return widths.index(wanted)
+    if classes in widths:
+        return widths.index(classes)
+    if classes == 2 and 1 in widths:  # a binary classifier may give a single score
+        return widths.index(1)
     # Scores come out of a layer, and go into no other.
     layer_widths = {layer.output.shape[1] for layer in layers}
     last = [
@@ -193,15 +192,14 @@ def _scores_among(parts: list[Tensor], layers: list[_LayerCall], classes: int | 
     if len(possible := sorted({widths[number] for number in last})) > 1:
         raise InputError(
             f"{name} returns tensors of {' and '.join(map(str, possible))} values for each image. Pass "
-            "--labels, "
-            "whose number shows which of them holds the class scores."
+            "--labels, whose number shows which of them holds the class scores."
         )
     return last[0]
 
 
 @torch.no_grad()
 def _stays_within_0_and_1(network: Network, preprocessing: Preprocessing, returned: Tensor) -> bool:
-    """Logits can lie there by chance, but not also for harsh images."""
+    """Whether the outputs are probabilities. Logits may lie in 0 to 1 too, but not for extreme images."""
 
     def within(values: Tensor) -> bool:
         return bool(((values >= 0) & (values <= 1 + 1e-3)).all())

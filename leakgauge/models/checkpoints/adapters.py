@@ -32,7 +32,7 @@ REPEATABLE_STARTS = ("True", "False", "gaussian", "orthogonal", "eva", "pissa", 
 
 
 def find_base(adapter: Source, given: str | None) -> Source:
-    """`given` is --base. A folder that the adapter names may be relative to here, or lie beside it."""
+    """Finds an adapter's base. `given` is --base. A folder may be relative to here or to the adapter."""
     settings = adapter.config()
     name = given or settings.get("base_model_name_or_path")
     if not isinstance(name, str) or not name:
@@ -55,24 +55,30 @@ def adapter_config(adapter: Source) -> Any:
     settings = {key: value for key, value in adapter.config().items() if key not in NOTES}
     merge = "Merge it into its base with peft's merge_and_unload(), and audit the merged model."
     if (method := settings.pop("peft_type", None)) not in METHODS:
+        known_methods = ", ".join(METHODS)
         raise InputError(
-            f"{adapter.name} is a {method} adapter, and leakgauge loads {', '.join(METHODS)}. {merge}"
+            f"{adapter.name} is a {method} adapter, and leakgauge loads {known_methods}. {merge}"
         )
     kind = peft.PEFT_TYPE_TO_CONFIG_MAPPING[method]
     known = {field.name for field in dataclasses.fields(kind)} - UNSUPPORTED
     refused = [key for key, value in settings.items() if key not in known and value]
-    if str(start := settings.get("init_lora_weights", True)).partition("_niter_")[0] not in REPEATABLE_STARTS:
+    start = str(settings.get("init_lora_weights", True))
+    if start.partition("_niter_")[0] not in REPEATABLE_STARTS:
         refused.append(f"init_lora_weights={start}")
     if refused:
-        raise InputError(
-            f"The adapter {adapter.name} sets {first_few(refused)}, which leakgauge cannot honour. {merge}"
-        )
+        problem = f"sets {first_few(refused)}, which leakgauge cannot honour."
+        raise InputError(f"The adapter {adapter.name} {problem} {merge}")
     if start == "eva":  # it only chose where training began
         settings["init_lora_weights"] = True
     try:
         return kind(**{key: value for key, value in settings.items() if key in known})
     except (TypeError, ValueError) as error:
         raise InputError(f"The adapter {adapter.name} has bad settings: {first_line(error)}") from error
+
+
+def processor_source(base: Source, adapter: Source | None) -> Source:
+    """Where the image processor comes from. An adapter that was saved with one may have changed it."""
+    return adapter if adapter and any(adapter.folder().glob("*processor_config.json")) else base
 
 
 def adapter_weights(adapter: Source) -> Weights:
@@ -83,20 +89,18 @@ def attach_adapter(model: nn.Module, adapter: Source) -> Any:
     """Changes the model in place, and gives peft's handle on it."""
     import peft
 
-    config = adapter_config(adapter)
+    config, misfit = adapter_config(adapter), f"The adapter {adapter.name} does not fit its base"
     try:
         with seeded(0):
             adapted = peft.get_peft_model(model, config)
         trained = {name for name, value in adapted.named_parameters() if value.requires_grad}
         report = peft.set_peft_model_state_dict(adapted, adapter_weights(adapter))
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"The adapter {adapter.name} does not fit its base: {first_line(error)}") from error
+        raise InputError(f"{misfit}: {first_line(error)}") from error
     # With bias="all", peft saves the bias of a layer that it keeps whole a second time.
     unexpected = [key for key in report.unexpected_keys if not key.endswith(".modules_to_save.bias")]
     missing = [key for key in report.missing_keys if key in trained and ".default" in key]
     # An adapter that loads in part would look like a model that has learned little.
     if odd := unexpected + missing:
-        raise InputError(
-            f"The adapter {adapter.name} does not fit its base: {first_few(odd, 2)}. Check --base."
-        )
+        raise InputError(f"{misfit}: {first_few(odd, 2)}. Check --base.")
     return adapted

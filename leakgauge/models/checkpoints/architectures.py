@@ -35,7 +35,7 @@ class Architecture:
 
     @property
     def digest(self) -> str:
-        """Of how it was asked for. A built network's fingerprint covers the code that it runs."""
+        """A hash of the options. The code that a built network runs is covered by its own fingerprint."""
         return digest_of(self.name, self.sha256, self.arguments)
 
     @property
@@ -43,16 +43,18 @@ class Architecture:
         return self.name.startswith("timm/")
 
     @property
+    def library_name(self) -> str:
+        return self.name.removeprefix("timm/")
+
+    @property
     def is_built_for_one_size(self) -> bool:
         if self.in_timm:
-            return bool(
-                timm.models.get_pretrained_cfg_value(self.name.removeprefix("timm/"), "fixed_input_size")
-            )
+            return bool(timm.models.get_pretrained_cfg_value(self.library_name, "fixed_input_size"))
         return not self.builder and self.name.startswith("vit_")
 
     @property
     def can_adjust_input(self) -> bool:
-        """torchvision's `transform_input`, which its published weights turn on and no state dict records."""
+        """Whether it has torchvision's `transform_input`, which published weights need but do not record."""
         return not self.builder and self.name in GOOGLE_NETWORKS and "transform_input" not in self.arguments
 
     def defaults(self) -> Preprocessing | None:
@@ -60,7 +62,7 @@ class Architecture:
         if self.builder:
             return None
         if self.in_timm:
-            config = timm.models.get_pretrained_cfg(self.name.removeprefix("timm/"))
+            config = timm.models.get_pretrained_cfg(self.library_name)
             return timm_preprocessing(config.to_dict()) if config else Preprocessing((224, 224))
         published = torchvision.models.get_model_weights(self.name)
         if not len(published):
@@ -68,25 +70,22 @@ class Architecture:
         usual = published.DEFAULT.transforms()
         side = usual.crop_size[0]
         share, interpolation = side / usual.resize_size[0], usual.interpolation.value
-        return Preprocessing(
-            (side, side), tuple(usual.mean), tuple(usual.std), False, "crop", share, interpolation
-        )
+        mean, std = tuple(usual.mean), tuple(usual.std)
+        return Preprocessing((side, side), mean, std, crop_share=share, interpolation=interpolation)
 
     def build(self, outputs: int, size: Size, channels: int = 3, **options: Any) -> nn.Module:
-        """With random weights. `outputs` reaches the user's code where that takes `num_classes`."""
+        """Builds the network with random weights. The user's code gets the options that it has names for."""
         options = options | {"num_classes": outputs} | self.arguments
         try:
             if self.builder:
                 takes = inspect.signature(self.builder).parameters
                 offered = dict.fromkeys(CLASS_COUNTS, outputs) | options
-                module = self.builder(
-                    **{key: offered[key] for key in offered if key in takes} | self.arguments
-                )
+                accepted = {key: value for key, value in offered.items() if key in takes}
+                module = self.builder(**accepted | self.arguments)
             elif self.in_timm:
-                name = self.name.removeprefix("timm/")
                 if self.is_built_for_one_size:
                     options["img_size"] = size
-                module = timm.create_model(name, **{"in_chans": channels} | options)
+                module = timm.create_model(self.library_name, **{"in_chans": channels} | options)
             else:
                 if self.is_built_for_one_size:
                     options["image_size"] = size[0]
@@ -94,10 +93,8 @@ class Architecture:
                     options = {"aux_logits": False, "init_weights": True} | options
                 module = torchvision.models.get_model(self.name, **options)
         except Exception as error:  # the user's code can raise anything
-            raise InputError(
-                f"--arch {self.name} could not be built: {first_line(error)}"
-                + " Check --arch-args." * isinstance(error, TypeError)
-            ) from error
+            hint = " Check --arch-args." if isinstance(error, TypeError) else ""
+            raise InputError(f"--arch {self.name} could not be built: {first_line(error)}{hint}") from error
         if not isinstance(module, nn.Module):
             raise InputError(f"--arch {self.name} returned a {type(module).__name__}, not a torch.nn.Module.")
         return module
@@ -110,11 +107,11 @@ class Architecture:
             options["transform_input"] = True
         if self.builder:
             options |= {key: value for key, value in saved.settings.items() if key not in CLASS_COUNTS}
+        # Built for two classes, the last layer is the one that has two rows where the saved one has not.
         module = self.build(2, size, channels, **options)
-        weights, own = under_keys_of(module, saved.weights), module.state_dict()
-        heads = [
-            key for key in own if key in weights and own[key].shape[:1] == (2,) != weights[key].shape[:1]
-        ]
+        weights = under_keys_of(module, saved.weights)
+        two_rows = [key for key, value in module.state_dict().items() if value.shape[:1] == (2,)]
+        heads = [key for key in two_rows if key in weights and weights[key].shape[:1] != (2,)]
         if heads:
             outputs = weights[heads[-1]].shape[:1].numel()
             check_limit("The checkpoint", outputs, "outputs", MAX_OUTPUTS)
@@ -123,8 +120,9 @@ class Architecture:
 
 
 def timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
-    """From a `pretrained_cfg`."""
+    """The preprocessing that a timm model's `pretrained_cfg` describes."""
     _, height, width = config["input_size"]
+    interpolation = config.get("interpolation", "bicubic")
     modes: dict[Any, Mode] = {"squash": "squash", "border": "pad"}
     return Preprocessing(
         (height, width),
@@ -132,9 +130,7 @@ def timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
         tuple(config["std"]),
         resize=modes.get(config.get("crop_mode"), "crop"),
         crop_share=float(config.get("crop_pct") or 0.875),
-        interpolation=next(
-            (name for name in get_args(Interpolation) if name == config.get("interpolation")), "bicubic"
-        ),
+        interpolation=interpolation if interpolation in get_args(Interpolation) else "bicubic",
     )
 
 

@@ -8,11 +8,12 @@ from leakgauge.models.checkpoints.source import REVISION_FILE, carried_folder, l
 
 
 def download_judges(names: list[str], folder: Path) -> list[Path]:
-    """Each gets a folder of plain files, with no links, and the hub's commit."""
+    """Copies each judge to a folder of plain files, with a note of its commit on the hub."""
     copies = []
     for judge in dict.fromkeys(names):
-        if not (source := locate(judge)).local:
-            (copy := carried_folder(folder, judge)).mkdir(parents=True, exist_ok=True)
+        source, copy = locate(judge), carried_folder(folder, judge)
+        if not source.local:
+            copy.mkdir(parents=True, exist_ok=True)
             (copy / REVISION_FILE).unlink(missing_ok=True)
             for name in matching([file.name for file in source.folder().iterdir()], SETTINGS + WEIGHTS):
                 shutil.copyfile(source.folder() / name, copy / name)

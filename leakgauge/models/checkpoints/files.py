@@ -13,7 +13,7 @@ from leakgauge.errors import InputError, first_few
 CHECKPOINT_SUFFIXES = {".bin", ".ckpt", ".onnx", ".pt", ".pt2", ".pth", ".safetensors", ".tar", ".th"}
 SHARD = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
 MAX_GRAPH_BYTES = 2**28  # a larger ONNX file holds its weights itself
-CONFIGS = ("adapter_config.json", "config.json")
+ADAPTER_CONFIG, MODEL_CONFIG = CONFIGS = ("adapter_config.json", "config.json")
 SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
 # In order of preference.
 WEIGHTS = ["adapter_model.safetensors", "adapter_model.bin", "model*.safetensors", "pytorch_model*.bin"]
@@ -30,28 +30,32 @@ def makes_a_model(names: Collection[str]) -> bool:
     return any(name in names for name in CONFIGS) and len(weights) >= (int(shards[2]) if shards else 1)
 
 
-def is_safetensors(path: Path) -> bool:
+def first_bytes(path: Path, count: int) -> bytes:
     with path.open("rb") as file:
-        return file.read(9)[8:] == b"{"
+        return file.read(count)
+
+
+def is_safetensors(path: Path) -> bool:
+    return first_bytes(path, 9)[8:] == b"{"
+
+
+def is_archive(path: Path) -> bool:
+    """Whether it starts as a zip archive does, which is the format of PyTorch 1.6 and later."""
+    return first_bytes(path, 2) == b"PK"
 
 
 def is_old_format(path: Path) -> bool:
     """Whether it starts as the checkpoints from before PyTorch 1.6 do: with a bare pickle."""
-    with path.open("rb") as file:
-        return file.read(1) == b"\x80" and not is_safetensors(path)
+    return first_bytes(path, 1) == b"\x80" and not is_safetensors(path)
 
 
 def shards_of(path: Path) -> list[Path]:
     """All the files of a checkpoint, given one of them, their index or their folder."""
     if path.is_dir() or path.name.endswith(".index.json"):
         folder, start = (path, "") if path.is_dir() else (path.parent, path.name.partition(".")[0])
-        found = sorted(
-            file
-            for file in folder.iterdir()
-            if file.suffix in CHECKPOINT_SUFFIXES
-            and file.name.startswith(start)
-            and not file.name.startswith(".")
-        )
+        visible = (file for file in folder.iterdir() if not file.name.startswith("."))
+        weights = (file for file in visible if file.suffix in CHECKPOINT_SUFFIXES)
+        found = sorted(file for file in weights if file.name.startswith(start))
         if len({SHARD.sub("", file.name) for file in found}) != 1:
             raise InputError(f"{path} has {len(found)} files of weights. Name the one to audit.")
         path = found[0]
@@ -71,9 +75,8 @@ def external_data(onnx_file: bytes) -> list[str]:
     except DecodeError:  # loading it will say so
         return []
     tensors = [*graph.initializer, *(setting.t for node in graph.node for setting in node.attribute)]
-    return sorted(
-        {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    )
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"})
 
 
 def shard_names(name: str) -> list[str]:
@@ -86,12 +89,11 @@ def shard_names(name: str) -> list[str]:
 
 def may_be_unfinished(path: Path) -> bool:
     """Whether the file starts as a checkpoint does, and lacks its end."""
-    with path.open("rb") as file:
-        start = file.read(9)
+    start = first_bytes(path, 9)
     try:
         if is_safetensors(path):
             safetensors.safe_open(path, "numpy")
-        elif start.startswith(b"PK"):
+        elif is_archive(path):
             zipfile.ZipFile(path).close()
         elif is_old_format(path):  # it has no index to check
             from leakgauge.models.checkpoints.reading import read_checkpoint

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import timm
@@ -13,7 +14,7 @@ from leakgauge.data.resizing import Interpolation, Mode
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, unsupported_kind
 from leakgauge.limits import MAX_OUTPUTS, MAX_SIDE, check_limit
-from leakgauge.models.checkpoints.adapters import adapter_config, adapter_weights, attach_adapter, find_base
+from leakgauge.models.checkpoints import adapters
 from leakgauge.models.checkpoints.architectures import find_architecture, timm_preprocessing
 from leakgauge.models.checkpoints.layers import fit_head
 from leakgauge.models.checkpoints.reading import read_checkpoint
@@ -40,7 +41,7 @@ OTHER_KINDS = {
 
 
 @dataclass(frozen=True)
-class Built:
+class HubClassifier:
     module: nn.Module
     preprocessing: Preprocessing
     arch: str
@@ -49,21 +50,21 @@ class Built:
     base: str | None = None
 
 
-def build_classifier(source: Source, stated: Stated) -> Built:
+def build_classifier(source: Source, stated: Stated) -> HubClassifier:
     if not source.is_adapter:
         return _build(source, source, stated, {})
-    adapter_config(source)  # refuses a setting before the base is downloaded
-    base = find_base(source, stated.base)
-    saved = {key.removeprefix("base_model.model."): value for key, value in adapter_weights(source).items()}
-    has_processor = any(source.folder().glob("*processor_config.json"))
-    built = _build(base, source if has_processor else base, stated, saved)
-    module = attach_adapter(built.module, source).merge_and_unload()
+    adapters.adapter_config(source)  # refuses a setting before the base is downloaded
+    base = adapters.find_base(source, stated.base)
+    weights = adapters.adapter_weights(source)
+    saved = {key.removeprefix("base_model.model."): value for key, value in weights.items()}
+    built = _build(base, adapters.processor_source(base, source), stated, saved)
+    module = adapters.attach_adapter(built.module, source).merge_and_unload()
     return replace(
         built, module=module, revision=digest_of(source, base), base=f"{base.name}@{base.revision}"
     )
 
 
-def _build(source: Source, processor: Source, stated: Stated, adapter: Weights) -> Built:
+def _build(source: Source, processor: Source, stated: Stated, adapter: Weights) -> HubClassifier:
     config = source.config()
     if "pretrained_cfg" in config:
         return _build_timm(source, config, stated, adapter)
@@ -76,16 +77,12 @@ def _check_kind(name: str, config: dict[str, Any], has_adapter: bool) -> None:
     classes = str(config.get("architectures") or "")
     if config.get("problem_type") == "multi_label_classification":
         raise multi_label_error(name, "its config.json says so")
-    if (
-        "ImageClassification" in classes
-        or "auto_map" in config
-        or (has_adapter and "vision_config" not in config)
-    ):
+    adapter_may_add_head = has_adapter and "vision_config" not in config
+    if "ImageClassification" in classes or "auto_map" in config or adapter_may_add_head:
         return
     if "vision_config" in config and re.search("Generation|CausalLM", classes):
-        raise InputError(
-            f"{name} is a vision-language model. Pass --members and --non-members, and no --data."
-        )
+        advice = "Pass --members and --non-members, and no --data."
+        raise InputError(f"{name} is a vision-language model. {advice}")
     kind = next((kind for part, kind in OTHER_KINDS.items() if part in classes), None)
     if "_diffusers_version" in config:
         kind = "part of a diffusion model"
@@ -96,7 +93,7 @@ def _check_kind(name: str, config: dict[str, Any], has_adapter: bool) -> None:
         raise unsupported_kind(name, kind)
 
 
-def _build_timm(source: Source, config: dict[str, Any], stated: Stated, adapter: Weights) -> Built:
+def _build_timm(source: Source, config: dict[str, Any], stated: Stated, adapter: Weights) -> HubClassifier:
     settings = config["pretrained_cfg"]
     own = timm_preprocessing(settings).stated_by("model")
     if own.resize == "pad":  # timm pads with the mean, where leakgauge's own padding is black
@@ -106,7 +103,7 @@ def _build_timm(source: Source, config: dict[str, Any], stated: Stated, adapter:
     preprocessing = stated.over(own)
     arch = find_architecture(f"timm/{config['architecture']}", allow_code=False)
     options = dict(config.get("model_args", {}))
-    # A word names a layer or a kind of pooling. These, or a path, would have timm read or fetch something.
+    # Refuse the arguments with which a model's files could make timm read or fetch something else.
     for key, value in options.items():
         if re.search("pretrained|checkpoint|cache", key) or re.search(r"[/\\]", str(value)):
             raise InputError(f"{source.name} has the model_args {key}, which could name a file. Remove it.")
@@ -129,40 +126,34 @@ def _build_timm(source: Source, config: dict[str, Any], stated: Stated, adapter:
         check_limit("The adapter", len(head), "outputs", MAX_OUTPUTS)
         module.reset_classifier(len(head))  # type: ignore[operator]
         labels = None
-    return Built(module, preprocessing, arch.name, labels, source.revision)
+    return HubClassifier(module, preprocessing, arch.name, labels, source.revision)
 
 
-def _build_transformers(source: Source, processor: Source, stated: Stated, adapter: Weights) -> Built:
+def _build_transformers(source: Source, processor: Source, stated: Stated, adapter: Weights) -> HubClassifier:
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
     module = source.load_weights(AutoModelForImageClassification, supplied=adapter, dtype=torch.float32)
     labels: list[str] | None = [module.config.id2label[index] for index in range(module.config.num_labels)]
     own = module.state_dict()
-    if resized := {
-        key: adapter[key] for key in own.keys() & adapter.keys() if adapter[key].shape != own[key].shape
-    }:
+    resized = {key: value for key, value in adapter.items() if key in own and value.shape != own[key].shape}
+    if resized:
         fit_head(module, own | resized)
     if resized or labels == [f"LABEL_{index}" for index in range(module.config.num_labels)]:
         labels = None
-    preprocessing = stated.over(_of_processor(processor.load(AutoImageProcessor), processor))
-    return Built(module, preprocessing, type(module).__name__, labels, source.revision)
+    preprocessing = stated.over(_processor_preprocessing(processor.load(AutoImageProcessor), processor))
+    return HubClassifier(module, preprocessing, type(module).__name__, labels, source.revision)
 
 
-@dataclass(frozen=True)
-class _Processed:
-    processor: Any
-
-    def __call__(self, image: Image.Image) -> Tensor:
-        return self.processor(image, return_tensors="pt")["pixel_values"][0]
+def _process(processor: Any, image: Image.Image) -> Tensor:
+    return processor(image, return_tensors="pt")["pixel_values"][0]
 
 
-def _of_processor(processor: Any, source: Source) -> Preprocessing:
-    """The processor itself prepares the images. Its settings describe it, and stand in when a flag changes
-    one."""
+def _processor_preprocessing(processor: Any, source: Source) -> Preprocessing:
+    """The processor itself prepares the images. Its settings are read too, in case a flag changes one."""
     size, crop = (dict(getattr(processor, name, None) or {}) for name in ("size", "crop_size"))
     sides = [side for side in (*size.values(), *crop.values()) if isinstance(side, int)]
     check_limit(f"The input of {source.name}", max(sides, default=0), "pixels on a side", MAX_SIDE)
-    found = from_transform(_Processed(processor), PHOTO_SIZE, "model", source.revision)
+    found = from_transform(partial(_process, processor), PHOTO_SIZE, "model", source.revision)
     resize: Mode = "crop" if size.get("shortest_edge") else "squash"
     share = found.size[0] / (size.get("shortest_edge") or size.get("height") or found.size[0])
     if crop_pct := getattr(processor, "crop_pct", None):  # ConvNeXt's, which squashes from 384 pixels up

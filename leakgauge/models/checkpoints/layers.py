@@ -6,27 +6,23 @@ import re
 from torch import nn
 
 from leakgauge.limits import MAX_OUTPUTS, check_limit
-from leakgauge.models.checkpoints.state_dicts import Weights
+from leakgauge.models.checkpoints.state_dicts import Weights, under_prefix
 
 
 def fit_layers(module: nn.Module, weights: Weights) -> list[str]:
-    """In place. Gives a sentence for each thing that the weights do not show, and that had to be assumed."""
+    """Changes the module in place. Returns a sentence for each thing that had to be assumed."""
     _fit_first_layer(module, weights)
     return _fit_group_norms(module, weights) + fit_head(module, weights)
 
 
 def _fit_first_layer(module: nn.Module, weights: Weights) -> None:
-    """For grey images."""
-    name, layer = next(
-        (each for each in module.named_modules() if isinstance(each[1], nn.Conv2d)), ("", None)
-    )
-    saved = weights.get(f"{name}.weight")
-    if (
-        isinstance(layer, nn.Conv2d)
-        and saved is not None
-        and (layer.in_channels, *saved.shape[1:2]) == (3, 1)
-    ):
-        layer.in_channels, layer.weight = 1, nn.Parameter(layer.weight[:, :1].clone())
+    """Gives the first convolution one input channel, if the saved one was trained on grey images."""
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.Conv2d):
+            saved = weights.get(f"{name}.weight")
+            if layer.in_channels == 3 and saved is not None and saved.shape[1:2] == (1,):
+                layer.in_channels, layer.weight = 1, nn.Parameter(layer.weight[:, :1].clone())
+            return
 
 
 def _fit_group_norms(module: nn.Module, weights: Weights) -> list[str]:
@@ -44,28 +40,20 @@ def _fit_group_norms(module: nn.Module, weights: Weights) -> list[str]:
 
 
 def fit_head(module: nn.Module, weights: Weights) -> list[str]:
-    """Another number of classes, or a `Sequential` of the user's in place of the last layer or block."""
+    """Rebuilds the last layer or block, if it was saved with other classes or as the user's `Sequential`."""
     linears = [name for name, layer in module.named_modules() if isinstance(layer, nn.Linear)]
     own = {key: value.shape for key, value in module.state_dict().items()}
+    saved_shapes = {key: value.shape for key, value in weights.items()}
     differing = {
-        key for key in own.keys() | weights.keys() if key not in weights or own.get(key) != weights[key].shape
+        key for key, _ in own.items() ^ saved_shapes.items() if not key.endswith("num_batches_tracked")
     }
-    differing = {key for key in differing if not key.endswith("num_batches_tracked")}
     if not linears or not differing:
         return []
     for path in linears[-1], linears[-1].rpartition(".")[0]:
-        saved = {
-            key.removeprefix(f"{path}."): value
-            for key, value in weights.items()
-            if key.startswith(f"{path}.")
-        }
-        replaced = module.get_submodule(path)
-        if (
-            not path
-            or not all(key.startswith(f"{path}.") for key in differing)
-            or not _is_plain_head(replaced)
-        ):
+        is_only_change = path and all(key.startswith(f"{path}.") for key in differing)
+        if not is_only_change or not _is_plain_head(module.get_submodule(path)):
             continue
+        saved = under_prefix(weights, f"{path}.")
         if "weight" in saved and saved["weight"].ndim == 2:
             module.set_submodule(path, _linear(saved, ""))
         elif saved and all(re.fullmatch(r"\d{1,2}\.\w+", key) for key in saved):
@@ -77,11 +65,12 @@ def fit_head(module: nn.Module, weights: Weights) -> list[str]:
 
 
 def _is_plain_head(layer: nn.Module) -> bool:
-    """One that reads a flat vector, so that nothing is lost by building it afresh."""
-    simple = nn.Linear | nn.Dropout | nn.ReLU | nn.Hardswish | nn.Tanh
-    return isinstance(layer, nn.Linear) or (
-        isinstance(layer, nn.Sequential) and all(isinstance(part, simple) for part in layer)
-    )
+    """Whether it only maps one flat vector to another, so that nothing is lost by building it afresh."""
+    if isinstance(layer, nn.Sequential):
+        return all(
+            isinstance(part, nn.Linear | nn.Dropout | nn.ReLU | nn.Hardswish | nn.Tanh) for part in layer
+        )
+    return isinstance(layer, nn.Linear)
 
 
 def _linear(saved: Weights, prefix: str) -> nn.Linear:
@@ -91,7 +80,7 @@ def _linear(saved: Weights, prefix: str) -> nn.Linear:
 
 
 def _sequential(saved: Weights) -> nn.Sequential:
-    """A place without weights held an activation or a dropout. One activation follows each hidden layer."""
+    """Rebuilds a `Sequential`. The first place without weights after a linear layer is taken for a ReLU."""
     layers: list[nn.Module] = []
     needs_activation = False
     for place in range(1 + max(int(key.partition(".")[0]) for key in saved)):

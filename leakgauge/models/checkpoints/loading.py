@@ -19,7 +19,7 @@ from leakgauge.models.checkpoints.architectures import (
     find_architecture,
     timm_preprocessing,
 )
-from leakgauge.models.checkpoints.files import CHECKPOINT_SUFFIXES, external_data, shards_of
+from leakgauge.models.checkpoints.files import ADAPTER_CONFIG, CHECKPOINT_SUFFIXES, external_data, shards_of
 from leakgauge.models.checkpoints.hub_models import build_classifier
 from leakgauge.models.checkpoints.reading import (
     Checkpoint,
@@ -37,8 +37,6 @@ from leakgauge.models.stated import Stated
 from leakgauge.models.target import Target, WrongSize, make_target
 
 Live = Callable[..., Any]  # a module, or a function from images to scores or labels
-
-
 # Parts of the keys of weights that are no classifier's.
 OTHER_KINDS = {
     r"diffusion_model\.|^(unet\.)?down_blocks\.": "a diffusion model",
@@ -47,7 +45,7 @@ OTHER_KINDS = {
 
 
 def check_exists(model: str) -> None:
-    """A mistyped path is not sent to the hub as a name."""
+    """Refuses a path that does not exist, so that a mistyped one is not sent to the hub as a name."""
     path = Path(model).expanduser()
     is_name = HUB_NAME.fullmatch(model) and path.suffix not in CHECKPOINT_SUFFIXES
     if not (is_name or path.exists()):
@@ -59,19 +57,19 @@ def load_target(model: str | Live, arch: Architecture | None, stated: Stated) ->
         module, name = copy.deepcopy(model), type(model).__name__
         config = getattr(module, "pretrained_cfg", None)  # a timm model's, from before any fine-tuning
         usual = timm_preprocessing(config) if isinstance(config, dict) and "input_size" in config else None
-        return _of_module(
-            module, stated.over(usual), stated, name=name, arch=name, sha256=weights_digest(module)
-        )
+        sha256 = weights_digest(module)
+        return _target_of(module, stated.over(usual), stated, name=name, arch=name, sha256=sha256)
     if callable(model):
         return _load_function(model, stated)
     check_exists(model)
-    if (path := Path(model).expanduser()).suffix.lower() == ".onnx" and path.is_file():
+    path = Path(model).expanduser()
+    if path.suffix.lower() == ".onnx" and path.is_file():
         return _load_onnx(path, stated)
-    if path.is_file() or (path.is_dir() and arch and not (path / "adapter_config.json").exists()):
+    if path.is_file() or (path.is_dir() and arch and not (path / ADAPTER_CONFIG).exists()):
         return load_checkpoint(path, arch, stated)
     source = locate(model, newest=True)
     built = build_classifier(source, stated)
-    return _of_module(
+    return _target_of(
         built.module,
         built.preprocessing,
         stated,
@@ -93,10 +91,8 @@ def load_checkpoint(path: Path, arch: Architecture | None, stated: Stated) -> Ta
         if not stated.trusted:
             raise
         module = run_model_file(path)
-        kind = type(module).__name__.strip("_")
-        return _of_module(
-            module, stated.over(None), stated, name=path.name, arch=kind, sha256=file_digest(path)
-        )
+        kind, sha256 = type(module).__name__.strip("_"), file_digest(path)
+        return _target_of(module, stated.over(None), stated, name=path.name, arch=kind, sha256=sha256)
     if (card := saved.card) and card.arch and arch is None:
         arch = find_architecture(card.arch, allow_code=False)
     if arch is None or not arch.builder:
@@ -112,7 +108,7 @@ def load_checkpoint(path: Path, arch: Architecture | None, stated: Stated) -> Ta
         load_strictly(module, weights, str(path), arch.name, _advice(arch, saved))
     except InputError as error:
         raise WrongSize(*error.args) if arch.is_built_for_one_size else error from None
-    return _of_module(
+    return _target_of(
         module,
         preprocessing,
         stated,
@@ -133,35 +129,30 @@ def load_checkpoint(path: Path, arch: Architecture | None, stated: Stated) -> Ta
 def _advice(arch: Architecture, saved: Checkpoint) -> str:
     advice = "Check --arch and --size."
     if not arch.builder:
-        advice += (
-            " If your script changed the network, pass the code that builds it: --arch FILE.py:CALLABLE."
-        )
+        advice += " If your script changed the network, pass the code that builds it:"
+        advice += " --arch FILE.py:CALLABLE."
     if saved.version == "ema":
         advice += " Or try --checkpoint-weights plain."
     return advice
 
 
-def _of_module(module: nn.Module, preprocessing: Preprocessing, stated: Stated, **details: Any) -> Target:
-    """A module that normalises its own input gets plain pixels, unless someone has said otherwise."""
+def _target_of(module: nn.Module, preprocessing: Preprocessing, stated: Stated, **details: Any) -> Target:
+    """Makes the target. A module that normalises its own input gets plain pixels, unless a mean is stated."""
     check_finite(module, details["name"])
     preprocessing = fit_channels(preprocessing, module)
-    if (
-        preprocessing.is_guess("mean")
-        and details["arch"] not in TORCHVISION
-        and not isinstance(module, BlackBox)
-    ):
+    may_normalise = details["arch"] not in TORCHVISION and not isinstance(module, BlackBox)
+    if may_normalise and preprocessing.is_guess("mean"):
         scale = own_scaling(module.float().cpu().eval(), preprocessing.channels, preprocessing.size)
         if scale:
             preprocessing = preprocessing.with_pixels(0, 1 if scale > 0.1 else 1 / 255)
-    details.setdefault("labels", None)
-    names = stated.names or details["labels"]
+    names = stated.names or details.get("labels")
     return make_target(module, preprocessing, classes=len(names) if names else None, **details)
 
 
 def _load_function(function: Live, stated: Stated) -> Target:
     """Nothing shows whether a function has changed, so its steps are never taken from an earlier audit."""
     box, name = Function(function, stated.names), getattr(function, "__name__", type(function).__name__)
-    target = _of_module(box, stated.over(None), stated, name=name, arch="function", sha256="", identity=name)
+    target = _target_of(box, stated.over(None), stated, name=name, arch="function", sha256="", identity=name)
     return replace(target, sha256=target.behaviour, behaviour=secrets.token_hex(), access=box.access)
 
 
@@ -171,10 +162,10 @@ def _load_onnx(path: Path, stated: Stated) -> Target:
     own = Preprocessing((0, 0), interpolation="bilinear")
     if box.size:
         own = own.having("model", size=box.size)
-    if box.kind.kind == "u":  # it takes whole pixels
+    if box.input_type == "uint8":  # it takes whole pixels
         own = own.having("model", mean=(0.0,), std=(1 / 255,))
     sha256 = files_digest([path, *(path.parent / name for name in external_data(path.read_bytes()))])
-    target = _of_module(
+    target = _target_of(
         box,
         stated.over(own),
         stated,
@@ -195,6 +186,5 @@ def fit_channels(preprocessing: Preprocessing, module: nn.Module) -> Preprocessi
     first = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), usual)
     if first not in (1, 3) or first == len(preprocessing.mean) == len(preprocessing.std):
         return preprocessing
-    return replace(
-        preprocessing, mean=per_channel(preprocessing.mean, first), std=per_channel(preprocessing.std, first)
-    )
+    mean, std = per_channel(preprocessing.mean, first), per_channel(preprocessing.std, first)
+    return replace(preprocessing, mean=mean, std=std)

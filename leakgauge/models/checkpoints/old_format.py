@@ -191,7 +191,7 @@ class _Reader:
         return storage.as_strided(shape, strides, int(storage.storage_offset()) + offset)
 
     def fill_storages(self, keys: list[str]) -> None:
-        """Each must be filled, or a tensor would show whatever the memory held before."""
+        """Reads the storages' bytes. All must be there, or a tensor would show uninitialised memory."""
         if Counter(map(_text, keys)) != Counter(self.storages.keys()):
             raise ValueError("it lists other storages than its tensors use")
         for key in keys:
@@ -204,7 +204,7 @@ class _Reader:
 
 
 def _entries(pairs: Any) -> dict[Any, Any]:
-    """Weights lie under text. Other keys are dropped, since hashing a nested one could take for ever."""
+    """A dictionary of the pairs whose key is text. Hashing any other key, if nested, could take for ever."""
     return {key: value for key, value in pairs if isinstance(key, str)}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -16,34 +17,31 @@ from leakgauge.errors import InputError, first_line
 
 
 @dataclass
-class _Neighbourhood:
+class _UserImports:
     """The folders that an architecture's file imports from, and the modules that were there before it ran."""
 
     folders: list[Path] = field(default_factory=list)
     known: set[str] = field(default_factory=set)
 
     def own_modules(self) -> list[str]:
-        """leakgauge itself may lie in one of the folders, and imports its own modules late."""
+        """The names of the modules imported from the folders since, apart from leakgauge's own."""
         new = sys.modules.keys() - self.known
         return [name for name in new if name.partition(".")[0] != "leakgauge" and self._holds(name)]
 
     def _holds(self, name: str) -> bool:
         spec = getattr(sys.modules[name], "__spec__", None)
-        places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
+        places = list(filter(None, [spec.origin, *(spec.submodule_search_locations or [])])) if spec else []
         tops = [folder / name.partition(".")[0] for folder in self.folders]
         return name.startswith("leakgauge_arch_") or any(
-            Path(place).is_relative_to(top) or place == f"{top}.py"
-            for place in places
-            if place
-            for top in tops
+            Path(place).is_relative_to(top) or place == f"{top}.py" for place in places for top in tops
         )
 
 
-_LAST = _Neighbourhood()
+_LAST = _UserImports()
 
 
 @contextmanager
-def _beside(file: Path, root: Path) -> Iterator[None]:
+def _importing_beside(file: Path, root: Path) -> Iterator[None]:
     """Lets a file import its neighbours, and its own package from `root`.
 
     All that the last file imported from there is forgotten first. It may have been edited since, and in a
@@ -67,13 +65,13 @@ def _beside(file: Path, root: Path) -> Iterator[None]:
 
 
 def allow_imports_from_here() -> None:
-    """As under `python -m MODULE`."""
+    """Puts the working folder on the import path, as `python -m MODULE` does."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
 
 def import_callable(spec: str, option: str) -> tuple[Callable[..., Any], str, Path | None]:
-    """The callable, its short name, and its file."""
+    """Returns the callable, its short name, and the file that defines it."""
     place, _, attribute = spec.rpartition(":")
     path = Path(place).expanduser().resolve() if place.endswith(".py") else None
     if path and not path.is_file():
@@ -84,18 +82,15 @@ def import_callable(spec: str, option: str) -> tuple[Callable[..., Any], str, Pa
         builder = getattr(module, attribute)
     except Exception as error:  # the user's code can raise anything
         raise InputError(f"{option} {spec} could not be imported: {first_line(error)}") from error
-    return (
-        builder,
-        f"{path.name if path else place}:{attribute}",
-        Path(module.__file__) if module.__file__ else None,
-    )
+    file = Path(module.__file__) if module.__file__ else None
+    return builder, f"{path.name if path else place}:{attribute}", file
 
 
 def _run_file(path: Path) -> Any:
     packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
     root = (packages or [path.parent])[-1].parent
-    with _beside(path, root):
-        module = type(sys)(f"leakgauge_arch_{digest_of(str(path))[:8]}")
+    with _importing_beside(path, root):
+        module = ModuleType(f"leakgauge_arch_{digest_of(str(path))[:8]}")
         module.__file__, sys.modules[module.__name__] = str(path), module
         module.__package__ = ".".join(path.parent.relative_to(root).parts)
         exec(compile(path.read_bytes(), path, "exec"), vars(module))  # bytecode caches can be stale

@@ -19,10 +19,9 @@ from leakgauge.limits import MAX_CHECKPOINT_BYTES, MAX_SIDE, check_limit
 from leakgauge.models.checkpoints.files import is_safetensors, shards_of
 from leakgauge.models.checkpoints.state_dicts import WRAPPERS, Version, Weights, find_versions
 from leakgauge.models.checkpoints.unpickling import (
-    EXPORT,
-    TRUST,
     CodeInFile,
     check_file,
+    damaged,
     is_exported_program,
     unpickle,
 )
@@ -55,7 +54,7 @@ def serialise(weights: Weights, card: Card) -> bytes:
 
 
 def recorded_accuracy(entries: Mapping[Any, Any], file: object) -> float | None:
-    """What training noted in the model's own file, as --held-out-accuracy would give it."""
+    """The held-out accuracy that training saved in the model's own file, if it did."""
     if (value := entries.get("held_out_accuracy")) is None:
         return None
     with suppress(TypeError, ValueError, RuntimeError):
@@ -65,14 +64,14 @@ def recorded_accuracy(entries: Mapping[Any, Any], file: object) -> float | None:
 
 
 def read_checkpoint(path: Path, wanted: Version | None = None) -> Checkpoint:
-    """From one file, or from all the shards that it belongs to. An average of the weights goes first."""
+    """Reads a file with all its fellow shards. Averaged (EMA) weights are preferred, unless not `wanted`."""
     content, notes = dict[Any, Any](), dict[str, str]()
     for shard in shards_of(path):
         part, own_notes = _read_file(shard)
         content, notes = content | part, notes | own_notes
-    accuracy = recorded_accuracy(
-        notes | {key: content.pop(key) for key in {"held_out_accuracy"} & content.keys()}, path
-    )
+    if "held_out_accuracy" in content:
+        notes["held_out_accuracy"] = content.pop("held_out_accuracy")
+    accuracy = recorded_accuracy(notes, path)
     try:
         card = _read_card(notes["leakgauge"]) if "leakgauge" in notes else None
     except (KeyError, TypeError, ValueError) as error:
@@ -81,29 +80,22 @@ def read_checkpoint(path: Path, wanted: Version | None = None) -> Checkpoint:
         raise InputError(f"{path} holds no state dict, at the top or under {', '.join(WRAPPERS[:4])}.")
     if wanted and wanted not in versions:
         raise InputError(f"--checkpoint-weights {wanted}: {path} has only {next(iter(versions))} weights.")
-    version = wanted or min(versions)
+    version: Version = wanted or ("ema" if "ema" in versions else "plain")
     # A small file can describe a vast tensor by repeating one number.
-    check_limit(
-        path,
-        sum(value.nbytes for value in versions[version].values()),
-        "bytes of weights",
-        MAX_CHECKPOINT_BYTES,
-    )
-    saved = content.get("hyper_parameters")
-    settings = (
-        {key: value for key, value in saved.items() if isinstance(value, int | float)}
-        if isinstance(saved, Mapping)
-        else {}
-    )
+    size = sum(value.nbytes for value in versions[version].values())
+    check_limit(path, size, "bytes of weights", MAX_CHECKPOINT_BYTES)
+    settings = {}
+    if isinstance(saved := content.get("hyper_parameters"), Mapping):
+        settings = {key: value for key, value in saved.items() if isinstance(value, int | float)}
     return Checkpoint(versions[version], card, version if "ema" in versions else None, settings, accuracy)
 
 
 def _read_file(path: Path) -> tuple[dict[Any, Any], dict[str, str]]:
-    """The content, and the metadata of a safetensors file."""
+    """Returns a file's content, and its metadata if it is a safetensors file."""
     try:
         check_file(path)
         if is_exported_program(path):
-            raise CodeInFile(f"{path} is a .pt2 program, and loading it could run code. {EXPORT} {TRUST}")
+            raise CodeInFile.because(f"{path} is a .pt2 program, and loading it could run code.")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     if is_safetensors(path):
@@ -112,35 +104,33 @@ def _read_file(path: Path) -> tuple[dict[Any, Any], dict[str, str]]:
                 notes = opened.metadata() or {}
             return safetensors.torch.load_file(path), notes
         except Exception as error:  # a damaged file fails in many ways
-            raise InputError(
-                f"{path} is truncated or damaged ({first_line(error)}). Copy it again."
-            ) from error
+            raise damaged(path, error) from error
     content, has_layers = unpickle(path)
     if has_layers and not find_versions(content):
-        raise CodeInFile(f"{path} is a whole pickled model, and loading it could run code. {EXPORT} {TRUST}")
+        raise CodeInFile.because(f"{path} is a whole pickled model, and loading it could run code.")
     return dict(content) if isinstance(content, Mapping) else {}, {}
 
 
 def _read_card(text: str) -> Card:
     card = json.loads(text)
-    height, width = map(int, card["preprocessing"]["size"])
+    # Older checkpoints record only the size, the mean and the deviation.
+    saved: dict[str, Any] = {"bgr": False, "resize": "crop", "crop_share": 1, "interpolation": "bicubic"}
+    saved |= card["preprocessing"]
+    height, width = map(int, saved["size"])
     check_limit("Its input", max(height, width), "pixels on a side", MAX_SIDE)
-    mean, std = (tuple(map(float, card["preprocessing"][key])) for key in ("mean", "std"))
-    arch, labels = card["arch"] and str(card["arch"]), list(map(str, card["labels"]))
-    saved = {"bgr": False, "resize": "crop", "crop_share": 1, "interpolation": "bicubic"} | card[
-        "preprocessing"
-    ]
+    mean, std = tuple(map(float, saved["mean"])), tuple(map(float, saved["std"]))
     resize, share, interpolation = saved["resize"], float(saved["crop_share"]), saved["interpolation"]
     if resize not in get_args(Mode) or interpolation not in get_args(Interpolation) or not 0.1 <= share <= 1:
         raise ValueError("an unknown way to resize")
+    preprocessing = Preprocessing(
+        (height, width), mean, std, bool(saved["bgr"]), resize, share, interpolation
+    )
     return Card(
-        arch,
-        labels,
-        Preprocessing((height, width), mean, std, bool(saved["bgr"]), resize, share, interpolation).stated_by(
-            "model"
-        ),
-        str(card["trained_on"]),
-        dict(card.get("recipe", {})),
+        arch=str(card["arch"]) if card["arch"] else None,
+        labels=list(map(str, card["labels"])),
+        preprocessing=preprocessing.stated_by("model"),
+        trained_on=str(card["trained_on"]),
+        recipe=dict(card.get("recipe", {})),
     )
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from posixpath import basename, dirname
 from typing import Any
 
 import huggingface_hub as hub
@@ -19,7 +20,8 @@ from leakgauge.addresses import cache_folder
 from leakgauge.digests import digest_of, file_digest, files_digest
 from leakgauge.errors import InputError, first_few, first_line, unsupported_kind
 from leakgauge.models.checkpoints.files import (
-    CONFIGS,
+    ADAPTER_CONFIG,
+    MODEL_CONFIG,
     SETTINGS,
     WEIGHTS,
     is_old_format,
@@ -36,7 +38,7 @@ CODE = "*.py"
 DIFFUSERS_INDEX = "model_index.json"
 REVISION_FILE = "REVISION"
 HUB_SECONDS = 8
-_SILENT_UNTIL = [0.0]  # after the hub has not answered, the next judge does not wait for it again
+_hub_silent_until = 0.0  # after the hub has not answered, the next judge does not wait for it again
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Source:
     name: str
     revision: str  # the hub's commit, or a hash of a folder's files
     local: Path | None = field(default=None, compare=False)  # a folder that the user named
-    config_name: str = field(default="config.json", compare=False)
+    config_name: str = field(default=MODEL_CONFIG, compare=False)
     trusted: bool = False  # whether its own code may run
     subfolder: str = field(default="", compare=False)  # of the hub's repository, where the weights lie
 
@@ -55,7 +57,7 @@ class Source:
 
     @property
     def is_adapter(self) -> bool:
-        return self.config_name == CONFIGS[0]
+        return self.config_name == ADAPTER_CONFIG
 
     @property
     def digest(self) -> str:
@@ -63,18 +65,20 @@ class Source:
 
     def folder(self) -> Path:
         """The model's files, downloaded when they are not here yet."""
-        cached = None if self.trusted else self.local or _cached(self.name, self.revision)
-        return self.local or cached or _download(self.name, self.revision, self.trusted)
+        if self.local:
+            return self.local
+        cached = None if self.trusted else _cached(self.name, self.revision)  # a copy may lack the code
+        return cached or _download(self.name, self.revision, self.trusted)
 
     def weights_file(self) -> Path:
         return next(file for pattern in WEIGHTS for file in self.folder().glob(pattern))
 
     def sha256(self) -> str:
-        """Of the weights' file, or of the hashes of its shards."""
+        """The hash of the file of weights, or of its shards' hashes."""
         return files_digest(shards_of(self.weights_file()))
 
     def config(self) -> dict[str, Any]:
-        """Its settings, without fetching the weights."""
+        """The model's settings, read without downloading the weights."""
         folder = self.folder() if self.subfolder else self.local or _cached(self.name, self.revision)
         name = self.config_name
         path = folder / name if folder else hub.hf_hub_download(self.name, name, revision=self.revision)
@@ -96,23 +100,20 @@ class Source:
                 f"{self.name} needs its own code to run. Export it to ONNX, or pass its weights file with "
                 "--arch. If you trust the source of a classifier, pass --trust-model-code."
             )
+        options |= {"trust_remote_code": self.trusted, "local_files_only": True}
         try:
-            return kind.from_pretrained(
-                folder, trust_remote_code=self.trusted, local_files_only=True, **options
-            )
+            return kind.from_pretrained(folder, **options)
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"{self.name} does not load as {kind.__name__}: {first_line(error)}") from error
 
     def load_weights(self, kind: Any, supplied: Collection[str] = (), **options: Any) -> Any:
-        """A model in evaluation mode. Transformers would fill missing weights at random, so this refuses
-        them,
-        unless they are `supplied` later."""
+        """Loads the model in evaluation mode. Transformers would fill missing weights at random, so they
+        are refused here, except those that are `supplied` later."""
         with self._readable_by_transformers() as source:
             model, report = source.load(kind, weights_only=True, output_loading_info=True, **options)
         if missing := sorted(set(report["missing_keys"]) - set(supplied)):
-            raise InputError(
-                f"{self.name} lacks weights that {type(model).__name__} needs, such as {missing[0]}."
-            )
+            needing = type(model).__name__
+            raise InputError(f"{self.name} lacks weights that {needing} needs, such as {missing[0]}.")
         return model.eval()
 
     @contextmanager
@@ -135,15 +136,7 @@ def locate(name: str, newest: bool = False) -> Source:
     A copy that is already here is used as it is, unless the `newest` is asked for and the hub answers.
     """
     if (folder := Path(name).expanduser()).is_dir():
-        if (folder / DIFFUSERS_INDEX).exists():
-            raise unsupported_kind(name, "a diffusion model")
-        if not _is_complete(folder):
-            if (folder / CONFIGS[1]).exists() and any(folder.glob("diffusion_pytorch_model*")):
-                raise unsupported_kind(name, "part of a diffusion model")
-            raise InputError(f"{folder} is not a model folder: it needs config.json and the weights.")
-        own = sorted(file for pattern in [*SETTINGS, *WEIGHTS, CODE] for file in folder.glob(pattern))
-        revision = digest_of([(file.name, file_digest(file)) for file in own])
-        return Source(folder.resolve().name, revision, folder.absolute(), _config_name(_names(folder)))
+        return _locate_folder(folder, name)
     if not HUB_NAME.fullmatch(name):
         raise InputError(f"{name} is neither a folder nor a Hugging Face name such as owner/model.")
     repo, _, revision = name.partition("@")
@@ -152,37 +145,55 @@ def locate(name: str, newest: bool = False) -> Source:
     if cached and not newest:
         return cached
     try:
-        if time.monotonic() < _SILENT_UNTIL[0]:
-            raise ConnectionError
-        info = hub.model_info(repo, revision=revision or None, timeout=HUB_SECONDS)
+        info = _model_info(repo, revision or None)
     except Exception as error:  # the client lets its transport's own errors through
-        answered = isinstance(error, hub.errors.HfHubHTTPError)
-        if not answered and time.monotonic() >= _SILENT_UNTIL[0]:
-            _SILENT_UNTIL[0] = time.monotonic() + HUB_SECONDS
         if cached:
             return cached
-        if answered:
-            raise InputError(
-                f"huggingface.co did not provide {name} ({first_line(error)}) Check the name."
-            ) from error
+        if isinstance(error, hub.errors.HfHubHTTPError):
+            problem = f"huggingface.co did not provide {name} ({first_line(error)}) Check the name."
+            raise InputError(problem) from error
         raise InputError(
             f"{name} is not on this machine, and huggingface.co cannot be reached. Download it "
             "elsewhere and pass its folder. For the judges: `leakgauge download DIR`, then --judges DIR."
         ) from error
     if cached and cached.revision == info.sha:
         return cached
-    # Fetching by name records the commit, which is how a later run finds it without a network.
     files = [file.rfilename for file in info.siblings or []]
     if DIFFUSERS_INDEX in files:
         raise unsupported_kind(name, "a diffusion model")
     subfolder = _weights_folder(files, name)
-    seen = _seen_from(subfolder, files)
-    if (config_name := _config_name(list(seen))) not in seen:
-        raise InputError(
-            f"{name} has no {config_name}. Download its weights, and pass that file with --arch."
-        )
-    hub.hf_hub_download(repo, seen[config_name], revision=revision or None)
+    paths = _paths_by_name(subfolder, files)
+    config_name = _config_name(paths)
+    if config_name not in paths:
+        advice = "Download its weights, and pass that file with --arch."
+        raise InputError(f"{name} has no {config_name}. {advice}")
+    # Fetching by name records the commit, which is how a later run finds it without a network.
+    hub.hf_hub_download(repo, paths[config_name], revision=revision or None)
     return Source(repo, str(info.sha), None, config_name, subfolder=subfolder)
+
+
+def _locate_folder(folder: Path, name: str) -> Source:
+    if (folder / DIFFUSERS_INDEX).exists():
+        raise unsupported_kind(name, "a diffusion model")
+    if not makes_a_model(_names(folder)):
+        if (folder / MODEL_CONFIG).exists() and any(folder.glob("diffusion_pytorch_model*")):
+            raise unsupported_kind(name, "part of a diffusion model")
+        raise InputError(f"{folder} is not a model folder: it needs config.json and the weights.")
+    own = sorted(file for pattern in [*SETTINGS, *WEIGHTS, CODE] for file in folder.glob(pattern))
+    revision = digest_of([(file.name, file_digest(file)) for file in own])
+    return Source(folder.resolve().name, revision, folder.absolute(), _config_name(_names(folder)))
+
+
+def _model_info(repo: str, revision: str | None) -> hub.ModelInfo:
+    global _hub_silent_until
+    if time.monotonic() < _hub_silent_until:
+        raise ConnectionError
+    try:
+        return hub.model_info(repo, revision=revision, timeout=HUB_SECONDS)
+    except Exception as error:
+        if not isinstance(error, hub.errors.HfHubHTTPError):
+            _hub_silent_until = time.monotonic() + HUB_SECONDS
+        raise
 
 
 def carried_folder(judges: Path, name: str) -> Path:
@@ -191,43 +202,34 @@ def carried_folder(judges: Path, name: str) -> Path:
 
 
 def locate_carried(name: str, judges: Path) -> Source | None:
-    """It keeps the hub's name and commit, so its results compare with those of other machines."""
+    """Finds a judge that `leakgauge download` copied. It keeps the hub's name and commit."""
     if not HUB_NAME.fullmatch(name) or not (marker := carried_folder(judges, name) / REVISION_FILE).is_file():
         return None
     return Source(name.partition("@")[0], marker.read_text().strip(), marker.parent.absolute())
 
 
-def _config_name(files: list[str]) -> str:
-    return CONFIGS[CONFIGS[0] not in files]
+def _config_name(files: Collection[str]) -> str:
+    return ADAPTER_CONFIG if ADAPTER_CONFIG in files else MODEL_CONFIG
 
 
 def _weights_folder(files: list[str], name: str) -> str:
-    """The top of a repository, or else its one subfolder with weights. Trainers upload their checkpoints
-    too."""
-    folders = {file.rpartition("/")[0] for file in files if matching([file.rpartition("/")[2]], WEIGHTS)}
-    if "" not in folders and len(folders) > 1:
-        raise InputError(
-            f"{name} has weights in {first_few(sorted(folders))}. Download one, and pass that folder."
-        )
+    """Where a repository has its weights: "" for the top, which goes first, or else its one subfolder."""
+    folders = sorted({dirname(file) for file in files if matching([basename(file)], WEIGHTS)})
     if not folders:
-        raise InputError(
-            f"{name} has no weights such as model.safetensors. Download its file, and pass that."
-        )
-    return min(folders)
+        advice = "Download its file, and pass that."
+        raise InputError(f"{name} has no weights such as model.safetensors. {advice}")
+    if "" not in folders and len(folders) > 1:
+        raise InputError(f"{name} has weights in {first_few(folders)}. Download one, and pass that folder.")
+    return folders[0]
 
 
-def _seen_from(subfolder: str, files: list[str]) -> dict[str, str]:
-    """By name, the path of each file at the top or in the subfolder, whose own go first."""
-    return {
-        file.rpartition("/")[2]: file
-        for folder in ("", subfolder)
-        for file in files
-        if file.rpartition("/")[0] == folder
-    }
+def _paths_by_name(subfolder: str, files: list[str]) -> dict[str, str]:
+    """The path of each file at the top or in the subfolder. Where both have a name, the subfolder wins."""
+    return {basename(file): file for folder in ("", subfolder) for file in files if dirname(file) == folder}
 
 
 def _cached(repo: str, revision: str | None) -> Path | None:
-    """A folder, named for its commit, with all of the model that has been downloaded."""
+    """The folder of a model that has been downloaded in full, which is named for its commit."""
     storage = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
     reference = storage / "refs" / (revision or "main")
     snapshot = storage / "snapshots" / (reference.read_text() if reference.is_file() else revision or "main")
@@ -235,7 +237,7 @@ def _cached(repo: str, revision: str | None) -> Path | None:
         folder = _in_one_folder(snapshot, repo)
     except InputError:  # no weights are here yet
         return None
-    return folder if _is_complete(folder) else None
+    return folder if makes_a_model(_names(folder)) else None
 
 
 def _in_one_folder(snapshot: Path, repo: str) -> Path:
@@ -244,7 +246,7 @@ def _in_one_folder(snapshot: Path, repo: str) -> Path:
     if not (subfolder := _weights_folder(files, repo)):
         return snapshot
     joined = make_private(cache_folder() / "hub" / digest_of(str(snapshot))[:16] / snapshot.name)
-    for name, file in _seen_from(subfolder, files).items():
+    for name, file in _paths_by_name(subfolder, files).items():
         with suppress(FileExistsError):
             (joined / name).symlink_to(snapshot / file)
     return joined
@@ -253,18 +255,14 @@ def _in_one_folder(snapshot: Path, repo: str) -> Path:
 @cache
 def _download(repo: str, revision: str, code: bool = False) -> Path:
     files = hub.list_repo_files(repo, revision=revision)
-    seen = _seen_from(_weights_folder(files, repo), files)
-    weights = next(pattern for pattern in WEIGHTS if matching(seen, [pattern]))
-    wanted = matching(seen, [*SETTINGS, weights, CODE] if code else [*SETTINGS, weights])
+    paths = _paths_by_name(_weights_folder(files, repo), files)
+    weights = next(pattern for pattern in WEIGHTS if matching(paths, [pattern]))
+    wanted = matching(paths, [*SETTINGS, weights, CODE] if code else [*SETTINGS, weights])
     console.print(f"  Downloading {repo}")
     if console.is_terminal:
         hub.utils.enable_progress_bars()
-    snapshot = hub.snapshot_download(repo, revision=revision, allow_patterns=[seen[name] for name in wanted])
+    snapshot = hub.snapshot_download(repo, revision=revision, allow_patterns=[paths[name] for name in wanted])
     return _in_one_folder(Path(snapshot), repo)
-
-
-def _is_complete(folder: Path) -> bool:
-    return makes_a_model(_names(folder))
 
 
 def _names(folder: Path) -> list[str]:

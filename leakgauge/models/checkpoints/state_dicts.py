@@ -39,20 +39,11 @@ def _versions_in(content: Any, visited: set[int], depth: int) -> dict[Version, W
         return {}
     visited.add(id(content))
     if content and all(isinstance(key, str) and torch.is_tensor(value) for key, value in content.items()):
-        found: dict[Version, Weights] = {}
-        for key, value in content.items():
-            if not BOOKKEEPING.fullmatch(key):
-                averaged = "." in key and AVERAGED.search(key.partition(".")[0])
-                found.setdefault("ema" if averaged else "plain", {})[key] = value
-        # A layer that happens to be called `ema` is no second copy of the model.
-        whole = len(found) < 2 or 2 * len(found["ema"]) >= len(found["plain"])
-        found = found if whole else {"plain": found["plain"] | found["ema"]}
-        spare = {key: value for key, value in content.items() if BOOKKEEPING.fullmatch(key)}
-        return {version: weights | spare for version, weights in found.items()}
+        return _split_versions(content)
     nested = {
         key: _versions_in(value, visited, depth + 1)
         for key, value in content.items()
-        if isinstance(key, str) and _may_hold_weights(key)
+        if isinstance(key, str) and (key in WRAPPERS or AVERAGED.search(key))
     }
     versions = next((nested[key] for key in WRAPPERS if nested.get(key)), {})
     for key, own in nested.items():
@@ -61,12 +52,26 @@ def _versions_in(content: Any, visited: set[int], depth: int) -> dict[Version, W
     return versions
 
 
-def _may_hold_weights(key: str) -> bool:
-    return key in WRAPPERS or AVERAGED.search(key) is not None
+def _split_versions(state_dict: Mapping[str, Tensor]) -> dict[Version, Weights]:
+    """Separates the averaged weights from the plain ones in one state dict, by their keys' first part."""
+    found: dict[Version, Weights] = {}
+    bookkeeping = {key: value for key, value in state_dict.items() if BOOKKEEPING.fullmatch(key)}
+    for key, value in state_dict.items():
+        if key not in bookkeeping:
+            is_averaged = "." in key and AVERAGED.search(key.partition(".")[0])
+            found.setdefault("ema" if is_averaged else "plain", {})[key] = value
+    if len(found) == 2 and 2 * len(found["ema"]) < len(found["plain"]):  # just a layer that is called `ema`
+        found = {"plain": found["plain"] | found["ema"]}
+    return {version: weights | bookkeeping for version, weights in found.items()}
+
+
+def under_prefix(weights: Weights, prefix: str) -> Weights:
+    """The weights whose keys start with the prefix, with it removed."""
+    return {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
 
 
 def under_keys_of(module: nn.Module, weights: Weights) -> Weights:
-    """Bookkeeping stays only where the module has it too, as a LightningModule has its loss."""
+    """Renames saved weights to the module's keys. `BOOKKEEPING` is dropped, unless the module has it too."""
     expected = module.state_dict().keys()
     own = {key: value for key, value in weights.items() if not BOOKKEEPING.fullmatch(key)}
     if not any(key.endswith("_mask") and f"{key[:-5]}_orig" in expected for key in expected):
@@ -100,27 +105,23 @@ def load_strictly(
     module: nn.Module, weights: Weights, file: str, arch: str, advice: str = "Check --arch and --size."
 ) -> None:
     expected = module.state_dict()
+    needed = [key for key in expected if not key.endswith("num_batches_tracked")]
+    shared = [key for key in expected if key in weights]
     faults = {
-        "missing": [
-            key for key in expected if key not in weights and not key.endswith("num_batches_tracked")
-        ],
+        "missing": [key for key in needed if key not in weights],
         "unexpected": [key for key in weights if key not in expected],
-        "of another shape": [
-            key for key in expected if key in weights and weights[key].shape != expected[key].shape
-        ],
+        "of another shape": [key for key in shared if weights[key].shape != expected[key].shape],
     }
-    if found := [
-        f"{len(keys)} keys {fault} ({first_few(keys, 3)})" for fault, keys in faults.items() if keys
-    ]:
+    found = [f"{len(keys)} keys {fault} ({first_few(keys, 3)})" for fault, keys in faults.items() if keys]
+    if found:
         raise InputError(f"{file} does not fit {arch}: {'; '.join(found)}. {advice}".strip())
     module.load_state_dict(expected | weights)
 
 
 def check_finite(module: nn.Module, name: str) -> None:
-    """A buffer may hold infinities on purpose, as a mask does."""
+    """Refuses NaN weights, and infinite parameters. A buffer such as a mask may be infinite on purpose."""
     broken = [key for key, value in module.named_parameters() if not value.isfinite().all()]
     broken += [key for key, value in module.named_buffers() if value.isnan().any()]
     if broken:
-        raise InputError(
-            f"{name} has NaN or infinite weights, in {first_few(broken, 3)}. Its training diverged."
-        )
+        keys = first_few(broken, 3)
+        raise InputError(f"{name} has NaN or infinite weights, in {keys}. Its training diverged.")

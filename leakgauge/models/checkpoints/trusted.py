@@ -1,5 +1,6 @@
 """Loads the models whose files are programs. This runs their code, so only --trust-model-code leads here."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,15 @@ class _Exported(nn.Module):
         super().__init__()
         self.inner = program.module()
         first = next(node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs)
-        self.batch = size if isinstance(size := first.meta["val"].shape[0], int) else None
+        batch = first.meta["val"].shape[0]
+        self.batch = batch if isinstance(batch, int) else None
 
     def train(self, mode: bool = True) -> _Exported:
         return self
 
     def forward(self, images: Tensor) -> Any:
         batch = self.batch or max(2, len(images))
-        filled = images[torch.arange(-(-len(images) // batch) * batch) % len(images)]
+        filled = images[torch.arange(math.ceil(len(images) / batch) * batch) % len(images)]
         return torch.cat([self.inner(part) for part in filled.split(batch)])[: len(images)]
 
 

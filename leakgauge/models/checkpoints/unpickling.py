@@ -11,10 +11,13 @@ import torch
 
 from leakgauge.errors import InputError, first_few, first_line
 from leakgauge.limits import MAX_CHECKPOINT_BYTES, check_limit
+from leakgauge.models.checkpoints.files import first_bytes, is_archive
 from leakgauge.models.checkpoints.old_format import DICTIONARY, read_old_format
 
-TRUST = "If you trust its source, pass --trust-model-code."
-EXPORT = "Export its weights with torch.save(model.state_dict(), path) and pass --arch, or export it to ONNX."
+HOW_TO_LOAD = (
+    "Export its weights with torch.save(model.state_dict(), path) and pass --arch, or export it to ONNX. "
+    "If you trust its source, pass --trust-model-code."
+)
 # The classes of settings and scores that are saved beside weights, and the functions that rebuild arrays.
 DATA = re.compile(
     r".*\.[A-Z]\w*|(numpy|datetime|collections|functools|torch|torchvision)\..*"
@@ -26,6 +29,14 @@ MAX_PACKING = 200  # how many times larger than its file an archive may unpack
 
 class CodeInFile(InputError):
     """The file is a model that cannot be loaded without running it."""
+
+    @classmethod
+    def because(cls, problem: str) -> CodeInFile:
+        return cls(f"{problem} {HOW_TO_LOAD}")
+
+
+def damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is truncated or damaged ({first_line(error)}). Copy it again.")
 
 
 class _Inert:
@@ -45,9 +56,8 @@ class _InertDict:
 
 def check_file(path: Path) -> None:
     """Refuses a file whose size, first bytes or list of contents show that it cannot be loaded."""
-    check_limit(path, size := path.stat().st_size, "bytes", MAX_CHECKPOINT_BYTES)
-    with path.open("rb") as file:
-        start = file.read(64)
+    size, start = path.stat().st_size, first_bytes(path, 64)
+    check_limit(path, size, "bytes", MAX_CHECKPOINT_BYTES)
     if not start:
         raise InputError(f"{path} is empty. Copy it again.")
     if start.startswith(b"version https://git-lfs"):
@@ -71,7 +81,7 @@ def is_exported_program(path: Path) -> bool:
 
 
 def _archive_members(path: Path) -> list[zipfile.ZipInfo]:
-    if not _starts_with(path, b"PK"):
+    if not is_archive(path):
         return []
     try:
         with zipfile.ZipFile(path) as archive:
@@ -80,28 +90,21 @@ def _archive_members(path: Path) -> list[zipfile.ZipInfo]:
         raise InputError(f"{path} is truncated: its archive has no end. Copy it again.") from None
 
 
-def _starts_with(path: Path, start: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(start)) == start
-
-
 def unpickle(path: Path) -> tuple[Any, bool]:
-    """The content, with inert stand-ins for its classes, and whether any of those were layers."""
-    if not _starts_with(path, b"PK") and not _starts_with(path, b"\x80"):
+    """Returns the content, with inert stand-ins for its classes, and whether any of those were layers."""
+    if not is_archive(path) and first_bytes(path, 1) != b"\x80":
         raise InputError(f"{path} is no checkpoint of PyTorch 0.3 or later, safetensors or ONNX.")
     try:
-        content, named = _read_archive(path) if _starts_with(path, b"PK") else read_old_format(path, DATA)
+        content, named = _read_archive(path) if is_archive(path) else read_old_format(path, DATA)
     except pickle.UnpicklingError as error:
         named = re.findall(r"GLOBAL (\S+)", str(error))
         detail = f" (it names {first_few(named)})" if named else ""
-        raise CodeInFile(
-            f"{path} is not a file of plain weights{detail}, and loading anything else could run code. "
-            f"{EXPORT} {TRUST}"
-        ) from error
+        problem = f"{path} is not a file of plain weights{detail}, and loading anything else could run code."
+        raise CodeInFile.because(problem) from error
     except InputError:
         raise
     except Exception as error:  # a damaged file fails in many ways
-        raise InputError(f"{path} is truncated or damaged ({first_line(error)}). Copy it again.") from error
+        raise damaged(path, error) from error
     return content, any(name.startswith("torch.nn.modules.") for name in named)
 
 

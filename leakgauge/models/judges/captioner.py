@@ -19,6 +19,7 @@ REQUEST = "Write a short caption."
 OPENING = "A photo of a"  # begun for it, a small model names the subject rather than rambling
 CONTINUE_TEXT = ("blip", "blip-2")  # these take no request
 MAX_TOKENS = 16
+NOT_SCORED = -100  # the label of a token that transformers leaves out of the loss
 
 
 class Captioner:
@@ -55,22 +56,22 @@ class Captioner:
         text, tokenizer = self._text(prompt), self.processor.tokenizer
         start = "" if text.endswith(OPENING) else f" {OPENING}"
         asked = self._inputs([pictures[0]], [text])["input_ids"][0]
-        answer_apart = self.model.config.get_text_config().is_encoder_decoder
+        is_seq2seq = self.model.config.get_text_config().is_encoder_decoder
 
         def loss(rows: list[int]) -> torch.Tensor:
-            answers = [
-                f"{start} {names[row]}.{'' if answer_apart else tokenizer.eos_token or ''}" for row in rows
-            ]
-            inputs = self._inputs(
-                pick(pictures, rows), [text + answer * (not answer_apart) for answer in answers]
-            )
-            written = tokenizer(answers, padding=True, return_tensors="pt") if answer_apart else inputs
-            labels = written["input_ids"].masked_fill(written["attention_mask"] == 0, -100)
-            if not answer_apart:
-                labels[:, : len(asked)].masked_fill_(labels[:, : len(asked)] == asked, -100)
+            answers = [f"{start} {names[row]}." for row in rows]
+            if is_seq2seq:  # the decoder reads the answer on its own
+                inputs = self._inputs(pick(pictures, rows), [text] * len(rows))
+                written = tokenizer(answers, padding=True, return_tensors="pt")
+            else:
+                texts = [text + answer + (tokenizer.eos_token or "") for answer in answers]
+                inputs = written = self._inputs(pick(pictures, rows), texts)
+            labels = written["input_ids"].masked_fill(written["attention_mask"] == 0, NOT_SCORED)
+            if not is_seq2seq:
+                labels[:, : len(asked)].masked_fill_(labels[:, : len(asked)] == asked, NOT_SCORED)
             return self.model(**inputs, labels=labels.to(self.model.device)).loss
 
-        Remembering(self.model.get_encoder("image"), lambda: False)
+        Remembering(self.model.get_encoder("image"))
         writer = getattr(self.model, "text_decoder", None) or self.model.get_decoder()
         try:
             return list(train_lora(self.model, [writer], loss, len(pictures), epochs, seed))[-1]
@@ -79,7 +80,10 @@ class Captioner:
 
     def _text(self, prompt: str | None) -> str:
         asked = prompt or (OPENING if self.model.config.model_type in CONTINUE_TEXT else REQUEST)
-        return chat_text(self.processor, asked) + f" {OPENING}" * (not prompt) if self.chats else asked
+        if not self.chats:
+            return asked
+        text = chat_text(self.processor, asked)
+        return text if prompt else f"{text} {OPENING}"
 
     def _inputs(self, images: Iterable[Image.Image], texts: list[str]) -> Any:
         nested = [[image] if self.chats else image for image in images]

@@ -17,14 +17,14 @@ OWN_PATCHES, PATCHES = 32, 24  # on a side
 
 
 def is_smolvlm(config: Any) -> bool:
-    """With the encoder that the 256M and 500M models share. Others are unmeasured, and run as published."""
+    """Whether it has the encoder of SmolVLM 256M and 500M. Other encoders are untested, and run unchanged."""
     if config.model_type not in ("idefics3", "smolvlm"):
         return False
     return (config.vision_config.image_size, config.vision_config.patch_size) == (16 * OWN_PATCHES, 16)
 
 
 class CoarseEncoder:
-    """Stands in for the encoder's `forward`."""
+    """Replaces the encoder's `forward` with one that reads a smaller image."""
 
     def __init__(self, encoder: Any) -> None:
         # Holding the encoder itself would make a cycle, which keeps an unloaded model in memory.
@@ -50,5 +50,5 @@ class CoarseEncoder:
 
 
 def _resampled(tokens: Tensor, side: int, to: int, mode: str) -> Tensor:
-    """(n, side², width) to (n, to², width)."""
+    """Interpolates a square grid of tokens from (n, side², width) to (n, to², width)."""
     return F.interpolate(tokens.mT.unflatten(2, (side, side)), to, mode=mode).flatten(2).mT.contiguous()

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from leakgauge.data.images import Chosen, Pictures, pick, to_tensor
+from leakgauge.data.images import Chosen, Pictures, channel_tensor, pick, to_tensor
 from leakgauge.models.batching import batch_on, embed_in_batches, in_batches
 from leakgauge.models.checkpoints.architectures import find_architecture
 from leakgauge.models.checkpoints.source import Source
@@ -50,9 +50,7 @@ class Backbone:
         # DINOv2 takes any size, and 112 px costs a quarter of 224.
         side = 112 if self.model.config.model_type == "dinov2" else 224
         self.size = side, side
-        self.mean, self.std = (
-            torch.tensor(v).view(3, 1, 1) for v in (processor.image_mean, processor.image_std)
-        )
+        self.mean, self.std = channel_tensor(processor.image_mean), channel_tensor(processor.image_std)
 
     @torch.no_grad()
     def features(self, pictures: Pictures) -> Scores:
@@ -122,10 +120,9 @@ class FineTunedEvaluator:
         def read(rows: slice) -> torch.Tensor:
             return network(to_tensor(pick(pictures, rows), size).to(device))
 
+        batch = batch_on(device, self.BATCH)
         with mixed_precision(device):
-            logits = in_batches(
-                len(pictures), batch_on(device, self.BATCH), "Running the evaluation model", read
-            )
+            logits = in_batches(len(pictures), batch, "Running the evaluation model", read)
         return torch.cat(logits).cpu().numpy()
 
     @property
@@ -136,9 +133,8 @@ class FineTunedEvaluator:
     def _network(self, outputs: int) -> Network:
         if self.kind == "inception-v3":
             arch = find_architecture("timm/inception_v3")
-            return Network(
-                start_module(arch, outputs, self._preprocessing, self.source, 0), self._preprocessing
-            )
+            module = start_module(arch, outputs, self._preprocessing, self.source, seed=0)
+            return Network(module, self._preprocessing)
         from transformers import AutoModelForImageClassification
 
         module = self.source.load_weights(AutoModelForImageClassification, dtype=torch.float32)
@@ -163,7 +159,8 @@ class FineTunedEvaluator:
         rate = scale * (5e-4 if self.kind == "inception-v3" else 1e-4)
         fit(network, pictures, labels, Recipe(epochs, rate, self.BATCH), device)
         state = {key: value.numpy() for key, value in network.state_dict().items()}
-        return state | {"outputs": np.array(len(next(reversed(state.values()))))}  # the last layer's bias
+        last_bias = list(state.values())[-1]
+        return state | {"outputs": np.array(len(last_bias))}
 
 
 Evaluator = FrozenEvaluator | FineTunedEvaluator

@@ -47,7 +47,7 @@ class Int8Linear(nn.Module):
 
 
 def use_int8(layers: nn.Module) -> None:
-    """In place, where that is faster than the precision that the layers have."""
+    """Swaps the linear layers for 8-bit ones, in place, if they would run in float32 on an x86 CPU."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return
     for name, layer in list(layers.named_modules()):

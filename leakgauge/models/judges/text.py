@@ -20,7 +20,7 @@ def _tokens(tokenizer: Any, texts: Sequence[Any], device: torch.device) -> dict[
 
 
 class Embedder:
-    """The mean of a text model's last states, at unit length."""
+    """Embeds a text as the mean of a text model's last hidden states, scaled to unit length."""
 
     def __init__(self, source: Source, device: torch.device) -> None:
         self.model = source.load_weights(AutoModel, dtype=torch.float32).to(device)
@@ -51,7 +51,7 @@ class TextJudge:
 
     @torch.no_grad()
     def score(self, texts: Sequence[str], names: Sequence[str]) -> NDArray[np.float32]:
-        """(texts, names); higher fits better."""
+        """How well each name fits each text, as (texts, names). Higher is better."""
         distinct = sorted(set(texts))  # captions repeat a lot
         places = {text: place for place, text in enumerate(distinct)}
         if self.entailment is None:
@@ -62,8 +62,7 @@ class TextJudge:
             def read(rows: slice) -> torch.Tensor:
                 return self.model(**_tokens(self.tokenizer, pairs[rows], self.model.device)).logits
 
-            logits = torch.cat(
-                in_batches(len(pairs), batch_on(self.model.device, 64), "Classifying captions", read)
-            )
+            batch = batch_on(self.model.device, 64)
+            logits = torch.cat(in_batches(len(pairs), batch, "Classifying captions", read))
             scores = logits[:, self.entailment].float().cpu().numpy().reshape(len(distinct), len(names))
         return scores[[places[text] for text in texts]]

@@ -42,23 +42,20 @@ class ZeroShot:
     def tune(
         self, pictures: Pictures, labels: Sequence[int], names: Sequence[str], epochs: int, seed: int
     ) -> Any:
-        """Draws each picture toward its name's caption, through the last third of the image encoder."""
+        """Fine-tunes the last third of the image encoder to match each picture with its class's caption."""
         from leakgauge.models.training.lora import train_lora
 
         texts = torch.tensor(self.embed_names(names), device=self.model.device)
-        wanted, layers = (
-            torch.tensor(labels, device=self.model.device),
-            self.model.vision_model.encoder.layers,
-        )
+        wanted = torch.tensor(labels, device=self.model.device)
+        layers = self.model.vision_model.encoder.layers
 
         def loss(rows: list[int]) -> torch.Tensor:
             features = F.normalize(self._features(pictures, rows).float())
             with torch.autocast(features.device.type, enabled=False):  # the names' scores differ by little
                 return F.cross_entropy(TUNING_SCALE * features @ texts.T, wanted[rows])
 
-        return list(
-            train_lora(self.model, layers[len(layers) * 2 // 3 :], loss, len(pictures), epochs, seed)
-        )[-1]
+        last_third = layers[len(layers) * 2 // 3 :]
+        return list(train_lora(self.model, last_third, loss, len(pictures), epochs, seed))[-1]
 
     @torch.no_grad()
     def embed_names(self, names: Sequence[str]) -> NDArray[np.float32]:

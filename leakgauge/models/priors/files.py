@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge.errors import InputError, first_few
-from leakgauge.models.checkpoints.state_dicts import Weights, load_strictly
+from leakgauge.models.checkpoints.state_dicts import Weights, load_strictly, under_prefix
 from leakgauge.models.priors.networks import Critic, Gan, Generator
 
 # The layers of Dosovitskiy and Brox's (2016) ImageNet generators, from the code to the image.
@@ -26,7 +26,7 @@ class DeePSiM(nn.Module):
             if name.startswith("defc"):
                 self.add_module(name, nn.Linear(second, first))
             elif name.startswith("Rconv"):
-                self.add_module(name, nn.Conv2d(second, first, 3, padding=int(name != "Rconv8")))
+                self.add_module(name, nn.Conv2d(second, first, 3, padding=0 if name == "Rconv8" else 1))
             else:
                 self.add_module(name, nn.ConvTranspose2d(first, second, kernel[0], kernel[0] - 2, 1))
         self.latents = weights["defc7.weight"].shape[1] if "defc7.weight" in weights else 256 * 6 * 6
@@ -47,12 +47,11 @@ def gan_from(weights: Weights, name: str) -> Gan:
         gan = _build({key.removeprefix("module."): value.float() for key, value in weights.items()}, name)
         with torch.no_grad():
             images = gan.generator(torch.zeros(1, gan.latents))
+    except InputError:
+        raise
     except (IndexError, KeyError, RuntimeError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(
-            f"--prior {name} is no DCGAN or DeePSiM generator: it has {first_few(list(weights), 3)}."
-        ) from error
+        keys = first_few(list(weights), 3)
+        raise InputError(f"--prior {name} is no DCGAN or DeePSiM generator: it has {keys}.") from error
     if not images.isfinite().all():
         raise InputError(f"--prior {name} draws NaN values.")
     return gan
@@ -65,10 +64,8 @@ def _build(weights: Weights, name: str) -> Gan:
 
     if any("deconv0" in key for key in weights):
         own = {re.sub(r"^G\.|(?<=\.)1\.", "", key): value for key, value in weights.items()}
-        return Gan(loaded(deepsim := DeePSiM(own), own), deepsim.latents)
-    critic = {
-        key.removeprefix("critic."): value for key, value in weights.items() if key.startswith("critic.")
-    }
+        deepsim = DeePSiM(own)
+        return Gan(loaded(deepsim, own), deepsim.latents)
     own = {
         re.sub(r"^(generator\.)?([a-z_]+\.)?", "main.", key): value
         for key, value in weights.items()
@@ -76,8 +73,5 @@ def _build(weights: Weights, name: str) -> Gan:
     }
     kernels = [own[f"main.{3 * n}.weight"] for n in range(sum(value.ndim == 4 for value in own.values()))]
     channels = [len(kernels[0]), *(kernel.shape[1] for kernel in kernels)]
-    return Gan(
-        loaded(Generator(channels), own),
-        channels[0],
-        loaded(Critic(channels[:0:-1]), critic) if critic else None,
-    )
+    generator, critic = loaded(Generator(channels), own), under_prefix(weights, "critic.")
+    return Gan(generator, channels[0], loaded(Critic(channels[:0:-1]), critic) if critic else None)

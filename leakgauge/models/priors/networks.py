@@ -39,7 +39,7 @@ class Generator(nn.Module):
 
 
 class Critic(nn.Module):
-    """With no batch norm, which a gradient penalty does not allow."""
+    """Scores how real an image looks. It has no batch norm, which a gradient penalty does not allow."""
 
     def __init__(self, channels: list[int]) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Critic(nn.Module):
 
 
 def new_gan(side: int) -> nn.ModuleDict:
-    """With random weights, for a side of 32, 64 or 128 pixels."""
+    """An untrained generator and critic, for images of 32, 64 or 128 pixels on a side."""
     channels = [3, *(WIDTH * 2**level for level in range(side.bit_length() - 3))]
     pair = nn.ModuleDict({"generator": Generator([LATENTS, *channels[::-1]]), "critic": Critic(channels)})
     for layer in pair.modules():

@@ -24,9 +24,8 @@ class Waves(nn.Module):
             orders = torch.arange(count).float()
             cosines = (torch.pi * orders[:, None] * pixels).cos()
             strength = 1 / torch.hypot(orders[:, None], orders).clamp_min(3)
-            planes = torch.einsum(
-                "uv,uy,vx,c->uvcyx", strength, cosines, cosines, colour / COLOURS[:, 0].norm()
-            )
+            tint = colour / COLOURS[:, 0].norm()
+            planes = torch.einsum("uv,uy,vx,c->uvcyx", strength, cosines, cosines, tint)
             waves.append(planes.flatten(0, 1))
         self.register_buffer("basis", 1.5 * torch.cat(waves))
 
@@ -35,4 +34,5 @@ class Waves(nn.Module):
 
 
 def smooth_gan() -> Gan:
-    return Gan(waves := Waves(), len(waves.basis), digest=weights_digest(waves))
+    waves = Waves()
+    return Gan(waves, len(waves.basis), digest=weights_digest(waves))

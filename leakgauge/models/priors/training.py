@@ -5,6 +5,7 @@ An attacker has few images and an audit little time. So the critic sees augmente
 """
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,8 +27,8 @@ from leakgauge.progress import track
 
 BATCH = 32
 STEPS_IN_A_STAGE = 250  # the most that a fault can cost
-AVERAGE = 0.99
-PENALTY = 10
+AVERAGE = 0.99  # the decay of the generator's running average
+PENALTY = 10  # the weight of WGAN-GP's gradient penalty
 
 
 def _logistic(critic: nn.Module, real: Tensor, fake: Tensor) -> Tensor:
@@ -43,7 +44,7 @@ def _wasserstein(critic: nn.Module, real: Tensor, fake: Tensor) -> Tensor:
     return (on_fake - on_real + PENALTY * (norm - 1).square() + 1e-3 * on_real.square()).mean()
 
 
-class Kind(NamedTuple):
+class GanKind(NamedTuple):
     critic_loss: Callable[[nn.Module, Tensor, Tensor], Tensor]
     generator_loss: Callable[[Tensor], Tensor]  # from the critic's scores
     rates: tuple[float, float]  # the generator's and the critic's
@@ -52,8 +53,8 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "dcgan": Kind(_logistic, lambda scores: F.softplus(-scores).mean(), (5e-4, 1e-3), (0.5, 0.99), 1),
-    "wgan-gp": Kind(_wasserstein, lambda scores: -scores.mean(), (4e-4, 4e-4), (0.0, 0.9), 3),
+    "dcgan": GanKind(_logistic, lambda scores: F.softplus(-scores).mean(), (5e-4, 1e-3), (0.5, 0.99), 1),
+    "wgan-gp": GanKind(_wasserstein, lambda scores: -scores.mean(), (4e-4, 4e-4), (0.0, 0.9), 3),
 }
 
 
@@ -73,20 +74,21 @@ def fit_gan(
     progress: Weights | None = None,
     save: Callable[[Weights], object] = lambda _: None,
 ) -> Weights:
-    """The generator's and critic's weights. `save` gets the `progress` from which a later call resumes."""
+    """Trains a GAN and returns its weights. `save` gets the `progress` from which a later call resumes."""
     with seeded(recipe.seed):
         kept = new_gan(recipe.side).to(device)
     generator, critic = copy.deepcopy(kept["generator"]), kept["critic"]
     state = nn.ModuleList([generator, kept])
-    kind, learners = KINDS[recipe.kind], (list(generator.parameters()), list(critic.parameters()))
-    groups = [{"params": own, "lr": rate} for own, rate in zip(learners, kind.rates, strict=True)]
+    kind = KINDS[recipe.kind]
+    of_generator, of_critic = list(generator.parameters()), list(critic.parameters())
+    groups = [{"params": of_generator, "lr": kind.rates[0]}, {"params": of_critic, "lr": kind.rates[1]}]
     optimiser = torch.optim.Adam(groups, betas=kind.betas, fused=True)
     done = restore(state, optimiser, progress) if progress else 0
     read = image_reader(pictures, Preprocessing((recipe.side, recipe.side)), device)
 
-    def learn(learner: list[nn.Parameter], loss: Tensor) -> None:
+    def learn(parameters: list[nn.Parameter], loss: Tensor) -> None:
         optimiser.zero_grad()
-        loss.backward(inputs=learner)
+        loss.backward(inputs=parameters)
         optimiser.step()
 
     def take_step(batch: int) -> Tensor:
@@ -98,19 +100,19 @@ def fit_gan(
                 fake = _augmented(generator(torch.randn(batch, LATENTS, device=device)))
             with mixed_precision(device):
                 loss = kind.critic_loss(critic, _augmented(real), fake.detach())
-            learn(learners[1], loss)
+            learn(of_critic, loss)
         with mixed_precision(device):
             loss = kind.generator_loss(critic(fake))
-        learn(learners[0], loss)
+        learn(of_generator, loss)
         return loss
 
     halving = Halving(BATCH)
-    for stage in track(range(done, -(-recipe.steps // STEPS_IN_A_STAGE)), "Training the prior"):
+    for stage in track(range(done, math.ceil(recipe.steps / STEPS_IN_A_STAGE)), "Training the prior"):
         with seeded(seed_of(recipe.seed, stage), device):
-            for step in range(recipe.steps)[stage * STEPS_IN_A_STAGE :][:STEPS_IN_A_STAGE]:
+            for step in range(stage * STEPS_IN_A_STAGE, min((stage + 1) * STEPS_IN_A_STAGE, recipe.steps)):
                 loss = halving(take_step)
                 average = torch.optim.swa_utils.get_ema_multi_avg_fn(min(AVERAGE, step / (step + 10)))
-                average(list(kept["generator"].parameters()), learners[0], None)
+                average(list(kept["generator"].parameters()), of_generator, None)
         if not loss.isfinite():
             raise InputError(f"The {recipe.kind} prior diverged. Try another --seed or --prior.")
         save(snapshot(state, optimiser, stage + 1))
@@ -121,14 +123,10 @@ def fit_gan(
 
 
 def _augmented(images: Tensor) -> Tensor:
-    """Brightness, contrast and a shift, all of which pass gradients."""
+    """Changes brightness and contrast and shifts the images at random, in ways that pass gradients."""
     brightness, contrast = torch.rand(2, len(images), 1, 1, 1, device=images.device) - 0.5
     mean, reach = images.mean((1, 2, 3), keepdim=True), images.shape[3] // 8
     jittered = mean + (images - mean) * (1 + contrast / 2) + brightness / 4
     shifts = torch.randint(-reach, reach + 1, (4, 2)).tolist()
-    return torch.cat(
-        [
-            F.pad(part, (x, -x, y, -y), value=0.5)
-            for part, (x, y) in zip(jittered.tensor_split(4), shifts, strict=True)
-        ]
-    )
+    quarters = zip(jittered.tensor_split(4), shifts, strict=True)
+    return torch.cat([F.pad(part, (x, -x, y, -y), value=0.5) for part, (x, y) in quarters])

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from leakgauge.data.images import Pictures, Size, pick
+from leakgauge.data.images import Pictures, pick
 from leakgauge.data.views import Views, warp
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError
@@ -35,10 +35,12 @@ class Recipe:
 
 
 def default_learning_rate(module: nn.Module, pretrained: bool) -> float:
-    """Without batch norm, or with a deep head as VGG has, a network stalls at the usual rate."""
+    """A network without batch norm, or with a deep head as VGG has, needs a lower rate or it stalls."""
     normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
     deep_head = sum(isinstance(layer, nn.Linear) for layer in module.modules()) > 2
-    rate = 2e-4 if not normalised else 4e-4 if deep_head else 2e-3
+    rate = 4e-4 if deep_head else 2e-3
+    if not normalised:
+        rate = 2e-4
     return rate / 4 if pretrained else rate
 
 
@@ -53,14 +55,14 @@ def fit(
 ) -> None:
     """Train in place. After each epoch, `save` gets the `progress` from which a later call resumes."""
     network.to(device).train().requires_grad_(True)
-    _try_channels_last(network, network.preprocessing.size, device)
+    _try_channels_last(network, device)
     optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, weight_decay=0.05, fused=True)
     done = restore(network, optimiser, progress) if progress else 0
     read, targets = image_reader(pictures, network.preprocessing, device), torch.tensor(labels)
     views = Views(degrees=0, span=(0.75, 1.05), shift=0.2, flip=recipe.flip)
     # Even batches: batch norm cannot train on a last batch of one image.
     per_epoch = max(1, len(pictures) // recipe.batch_size)
-    halving = Halving(-(-len(pictures) // per_epoch))
+    halving = Halving(math.ceil(len(pictures) / per_epoch))
     for epoch in range(done, recipe.epochs):
         with seeded(seed_of(recipe.seed, epoch), device):
             order = torch.randperm(len(pictures)).tensor_split(per_epoch)
@@ -74,16 +76,18 @@ def fit(
         if not loss.isfinite():
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower --learning-rate.")
         save(snapshot(network, optimiser, epoch + 1))
-    _settle_batch_norm(
-        network, read, len(pictures), replace(recipe, batch_size=min(recipe.batch_size, halving.size)), device
-    )
+    # After a short training, batch norm's running statistics lag behind the weights. Measure them again.
+    with seeded(recipe.seed, device):
+        parts = max(1, len(pictures) // min(recipe.batch_size, halving.size))
+        order = torch.randperm(len(pictures)).tensor_split(parts)
+        torch.optim.swa_utils.update_bn((read(rows) for rows in order[:20]), network)
     network.eval().requires_grad_(False).cpu()
 
 
 def _backward(network: Network, images: Tensor, labels: Tensor, at_once: int) -> Tensor:
-    """The batch's loss and gradients. Where memory is short, they add up over even parts of it."""
+    """Computes the batch's loss and gradients, in parts of at most `at_once` images."""
     network.zero_grad()
-    parts, total = -(-len(images) // at_once), images.new_zeros(())
+    parts, total = math.ceil(len(images) / at_once), images.new_zeros(())
     for part, wanted in zip(images.tensor_split(parts), labels.tensor_split(parts), strict=True):
         with mixed_precision(images.device):
             logits = network(part)
@@ -99,39 +103,27 @@ def _schedule(elapsed: float) -> float:
     return (1 + math.cos(math.pi * (elapsed - WARMUP) / (1 - WARMUP))) / 2
 
 
-def _try_channels_last(network: Network, size: Size, device: torch.device) -> None:
-    """The faster memory layout, unless the module calls `view` in a way that it breaks."""
-    for layout in torch.channels_last, torch.contiguous_format:
-        network.use_layout(layout)
-        try:
-            with torch.no_grad():
-                network.eval()(torch.zeros(2, 3, *size, device=device))
-            break
-        except RuntimeError:
-            continue
+def _try_channels_last(network: Network, device: torch.device) -> None:
+    """Switches to the faster memory layout, unless the module calls `view` in a way that this breaks."""
+    network.use_layout(torch.channels_last)
+    try:
+        with torch.no_grad():
+            network.eval()(torch.zeros(2, 3, *network.preprocessing.size, device=device))
+    except RuntimeError:
+        network.use_layout(torch.contiguous_format)
     network.train()
 
 
 def image_reader(
     pictures: Pictures, preprocessing: Preprocessing, device: torch.device
 ) -> Callable[[Tensor], Tensor]:
+    """A function from row numbers to images on the device. A small data set is decoded only once."""
     pictures, size = preprocessing.opened(pictures), preprocessing.size
     if len(pictures) * 3 * size[0] * size[1] > MAX_DECODED_BYTES:
         return lambda rows: preprocessing.pixels(pick(pictures, rows.tolist())).to(device)
-    parts = batches(len(pictures), 64, "Decoding images")
-    decoded = torch.cat(
-        [(preprocessing.pixels(pick(pictures, rows)) * 255).round().clamp(0, 255).byte() for rows in parts]
-    )
+    parts = (pick(pictures, rows) for rows in batches(len(pictures), 64, "Decoding images"))
+    decoded = torch.cat([(preprocessing.pixels(part) * 255).round().clamp(0, 255).byte() for part in parts])
     return lambda rows: decoded[rows].to(device) / 255
-
-
-def _settle_batch_norm(
-    network: Network, read: Callable[[Tensor], Tensor], count: int, recipe: Recipe, device: torch.device
-) -> None:
-    """Measure the running statistics again: after a short training they lag behind the weights."""
-    with seeded(recipe.seed, device):
-        order = torch.randperm(count).tensor_split(max(1, count // recipe.batch_size))
-        torch.optim.swa_utils.update_bn((read(rows) for rows in order[:20]), network)
 
 
 def snapshot(network: nn.Module, optimiser: torch.optim.Optimizer, epochs: int) -> Weights:
@@ -141,13 +133,12 @@ def snapshot(network: nn.Module, optimiser: torch.optim.Optimizer, epochs: int) 
 
 
 def restore(network: nn.Module, optimiser: torch.optim.Optimizer, progress: Weights) -> int:
-    """From a `snapshot`. Gives the number of epochs that were done."""
+    """Loads a `snapshot`, and returns the number of epochs that were done."""
     network.load_state_dict({key: progress[key] for key in network.state_dict()})
     for index, parameter in enumerate(p for group in optimiser.param_groups for p in group["params"]):
         if f"{index}/step" in progress:
             optimiser.state[parameter]["step"] = progress[f"{index}/step"].to(parameter.device)
             for name in "exp_avg", "exp_avg_sq":  # in the parameter's own layout, as the fused step needs
-                optimiser.state[parameter][name] = torch.empty_like(parameter).copy_(
-                    progress[f"{index}/{name}"]
-                )
+                saved = progress[f"{index}/{name}"]
+                optimiser.state[parameter][name] = torch.empty_like(parameter).copy_(saved)
     return int(progress["epochs"])

@@ -34,23 +34,22 @@ def train_lora(
     seed: int,
     whole: Sequence[str] = (),
 ) -> Iterator[Any]:
-    """Rank 16 on every projection within the `parts`, under AdamW at a constant rate.
+    """Trains a LoRA of rank 16 on every linear layer within the `parts`, with AdamW at a constant rate.
 
     `loss` takes some of `count` rows. The model changes in place, and peft's handle on it is yielded
     after each epoch.
     """
     device, head = next(model.parameters()).device, model.get_output_embeddings()  # type: ignore[operator]
     chosen = {layer for part in parts for layer in part.modules() if isinstance(layer, nn.Linear)} - {head}
+    layers = [name for name, layer in model.named_modules() if layer in chosen]
     with seeded(seed, device):
-        adapted = peft.get_peft_model(
-            model, _settings([name for name, layer in model.named_modules() if layer in chosen], whole)
-        )
+        adapted = peft.get_peft_model(model, _settings(layers, whole))
     trained = {name: value for name, value in adapted.named_parameters() if value.requires_grad}
     for value in trained.values():
         value.data = value.data.float()  # bfloat16 would round the small updates away
     groups = [
-        {"params": [value for name, value in trained.items() if ("lora_" in name) == lora], "lr": rate}
-        for lora, rate in ((True, LORA_RATE), (False, FULL_RATE))
+        {"params": [value for name, value in trained.items() if "lora_" in name], "lr": LORA_RATE},
+        {"params": [value for name, value in trained.items() if "lora_" not in name], "lr": FULL_RATE},
     ]
     optimiser = torch.optim.AdamW(groups, fused=True)
     halving = Halving(BATCH)
@@ -77,7 +76,7 @@ def adapter_of(adapted: Any) -> Adapter:
 
 
 def apply_adapter(model: nn.Module, adapter: Adapter) -> None:
-    """In place."""
+    """Adds the weights from `adapter_of` to the model, in place."""
     layers = {name.removeprefix("base_model.model.").partition(".lora_")[0] for name in adapter}
     adapted = peft.get_peft_model(model, _settings(sorted(layers)))
     peft.set_peft_model_state_dict(adapted, {name: torch.tensor(value) for name, value in adapter.items()})

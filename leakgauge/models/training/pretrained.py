@@ -25,7 +25,7 @@ class TorchvisionWeights:
     name: str  # a URL whose file name holds the content's hash
 
     def weights_file(self) -> Path:
-        """In torchvision's own download folder."""
+        """The file in torchvision's own download folder, fetched if it is not there yet."""
         file = Path(torch.hub.get_dir(), "checkpoints", self.name.rpartition("/")[2])
         if not file.exists():
             try:
@@ -44,7 +44,7 @@ Pretrained = Source | TorchvisionWeights
 
 def find_pretrained(arch: Architecture) -> Pretrained:
     if arch.in_timm or (not arch.builder and arch.name.startswith(SHARED_WITH_TIMM)):
-        config = timm.models.get_pretrained_cfg(arch.name.removeprefix("timm/"))
+        config = timm.models.get_pretrained_cfg(arch.library_name)
         if config and config.hf_hub_id:
             return locate(config.hf_hub_id)
     elif not arch.builder:

@@ -12,19 +12,19 @@ from torch.utils import _pytree as pytree
 from leakgauge.digests import digest_of
 from leakgauge.models.checkpoints.reading import weights_digest
 
-# Keys name the weights too, so models with one encoder share answers. Whoever feeds images clears it.
+# Its keys include the weights' hash, so models with one encoder share entries. Callers clear it when done.
 SEEN: MutableMapping[str, Any] = {}
 
 
 class Remembering:
-    """Stands in for a frozen encoder's `forward`. That works alike for every family of model."""
+    """Replaces a frozen encoder's `forward` with one that caches each image's output in `SEEN`."""
 
-    def __init__(self, encoder: nn.Module, variant: Callable[[], bool]) -> None:
-        """`variant` tells whether an adapter changes the encoder at the moment."""
+    def __init__(self, encoder: nn.Module, is_adapted: Callable[[], bool] = lambda: False) -> None:
+        """`is_adapted` tells whether an adapter changes the encoder at the moment."""
         # Holding the encoder's own method would make a cycle, which keeps an unloaded model in memory.
         forward = encoder.forward
         self.encode: Any = weakref.WeakMethod(forward) if inspect.ismethod(forward) else lambda: forward
-        self.weights, self.variant = weights_digest(encoder), variant
+        self.weights, self.is_adapted = weights_digest(encoder), is_adapted
         self.last: Any = None
         encoder.forward = self
 
@@ -40,7 +40,9 @@ class Remembering:
                 for leaf in leaves
             ]
             content = [leaf.float().cpu().numpy() for leaf in own if torch.is_tensor(leaf)]
-            key = digest_of(self.weights, self.variant(), content, bool(kwargs.get("output_hidden_states")))
+            key = digest_of(
+                self.weights, self.is_adapted(), content, bool(kwargs.get("output_hidden_states"))
+            )
             if key not in SEEN:
                 own_args, own_kwargs = pytree.tree_unflatten(own, shape)
                 with torch.no_grad():

@@ -51,9 +51,9 @@ class Endpoint:
         if reply.status != 200:
             fault = Unreachable if reply.status in (RETRIES.status_forcelist or ()) else InputError
             # The server's own words stay out of logs: they can quote the key or the image.
-            hint = {401: "Check OPENAI_API_KEY.", 403: "Check OPENAI_API_KEY."}.get(
-                reply.status, "Check the server's log, the model's name, and that --endpoint ends in /v1."
-            )
+            hint = "Check the server's log, the model's name, and that --endpoint ends in /v1."
+            if reply.status in (401, 403):
+                hint = "Check OPENAI_API_KEY."
             raise fault(f"{self.url} answered {reply.status} for the model {self.model}. {hint}")
         try:
             choice = json.loads(reply.data)["choices"][0]

@@ -88,7 +88,8 @@ class VLM:
         chat = self.processor.chat_template is not None
         text = chat_text(self.processor, prompt) if chat else prompt
         # A template that writes the opening token must not get a second one.
-        opens = bool((first := self.processor.tokenizer.bos_token) and text.startswith(first))
+        first = self.processor.tokenizer.bos_token
+        opens = bool(first and text.startswith(first))
         inputs = self.processor(
             images=[[image] if chat else image for image in images],
             text=[text] * len(images),
@@ -102,10 +103,8 @@ class VLM:
         """An answer as training would have tokenised it, with the token that ends it."""
         tokenizer = self.processor.tokenizer
         if self.processor.chat_template is not None:
-            asked, whole = (
-                chat_text(self.processor, prompt),
-                chat_text(self.processor, prompt, answer).rstrip(),
-            )
+            asked = chat_text(self.processor, prompt)
+            whole = chat_text(self.processor, prompt, answer).rstrip()
         else:
             asked, whole = prompt, f"{prompt} {answer}{tokenizer.eos_token or ''}"
         start, tokens = tokenizer([asked, whole], add_special_tokens=False)["input_ids"]
@@ -136,9 +135,11 @@ class VLM:
         if self._has_text_encoder:  # only the answer is predicted
             logits, following = self.model(**inputs, labels=padded).logits, padded
         else:
-            ones = ("attention_mask", "token_type_ids" if self.model.config.model_type == "paligemma" else "")
+            # Each token mask gets ones or zeros for the answer. Only PaliGemma gives answers the type 1.
+            answer_type = int(self.model.config.model_type == "paligemma")
+            fills = {"attention_mask": 1, "token_type_ids": answer_type}
             longer = {
-                key: torch.cat([value, torch.full_like(padded, key in ones)], 1)
+                key: torch.cat([value, torch.full_like(padded, fills.get(key, 0))], 1)
                 for key, value in inputs.items()
                 if key == "attention_mask" or key.endswith("token_type_ids")
             }
@@ -177,14 +178,12 @@ class VLM:
         """The projector's first linear layer, as it acts at the moment."""
         names = self.projector_names()
         module = self.model.get_submodule(names[0]) if names else torch.nn.Identity()
-        if copies := getattr(
-            module, "modules_to_save", None
-        ):  # peft keeps the trained copy beside the original
+        if copies := getattr(module, "modules_to_save", None):  # peft keeps a trained copy and the original
             module = next(iter(copies.values())) if self.adapter_on else module.original_module
         return next((layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)), None)
 
     def projector_inputs(self, inputs: Any) -> list[Tensor]:
-        """Each image's (tokens, width) inputs to that layer."""
+        """Each image's (tokens, width) inputs to the `projector_layer`."""
         seen, layer = [], self.projector_layer()
         assert layer
         with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].flatten(0, -2))):

@@ -28,7 +28,9 @@ def fine_tune(
     """
     vlm = VLM(base, device, frozen_encoder=not train_encoder)
     names = {module: name for name, module in vlm.model.named_modules()}
-    whole = vlm.projector_names() + [names[vlm.model.get_encoder("image")]] * train_encoder
+    whole = vlm.projector_names()
+    if train_encoder:
+        whole.append(names[vlm.model.get_encoder("image")])
 
     def loss(rows: list[int]) -> torch.Tensor:
         answers = [vlm.answer_tokens(prompt, captions[row]) for row in rows]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from leakgauge.errors import InputError
-from leakgauge.models.checkpoints.adapters import adapter_config, find_base
+from leakgauge.models.checkpoints.adapters import adapter_config, find_base, processor_source
 from leakgauge.models.checkpoints.source import Source, locate
 
 
@@ -15,10 +15,7 @@ class VLMWeights:
 
     @property
     def processor(self) -> Source:
-        """An adapter that was saved with its processor may have changed it."""
-        if self.adapter and any(self.adapter.folder().glob("*processor_config.json")):
-            return self.adapter
-        return self.base
+        return processor_source(self.base, self.adapter)
 
 
 @dataclass(frozen=True)
@@ -30,12 +27,12 @@ class VLMTarget:
 def find_vlm(model: str, base: str | None, tiles: bool) -> VLMTarget:
     source = locate(model, newest=True)
     if not source.is_adapter:
-        return VLMTarget(_whole(source, tiles), _whole(locate(base), tiles) if base else None)
+        return VLMTarget(_full_model(source, tiles), _full_model(locate(base), tiles) if base else None)
     adapter_config(source)  # refuses a setting before any weights are downloaded
-    return VLMTarget(replace(_whole(find_base(source, base), tiles), adapter=source))
+    return VLMTarget(replace(_full_model(find_base(source, base), tiles), adapter=source))
 
 
-def _whole(source: Source, tiles: bool) -> VLMWeights:
+def _full_model(source: Source, tiles: bool) -> VLMWeights:
     if "vision_config" not in source.config():
         raise InputError(f"{source.name} is not a vision-language model. For a classifier, pass --data.")
     return VLMWeights(source, None, tiles)
