@@ -33,7 +33,7 @@ def normalise(address: str) -> str:
 
 
 def without_secrets(text: object) -> str:
-    """For a message that quotes what the user typed."""
+    """Strips any password and query from an address, for a message that quotes what the user typed."""
     return re.sub(r"(://[^?]*)\?.*", r"\1", re.sub(r"://.*@", "://…@", str(text)))
 
 

@@ -37,5 +37,5 @@ def content_of(part: Any) -> dict[str, Any]:
 
 
 def seed_of(*parts: object) -> int:
-    """A seed that shares no stream with that of any other parts."""
+    """A random seed that is fixed by the parts, and unrelated to that of any other parts."""
     return int(digest_of(*parts)[:8], 16)

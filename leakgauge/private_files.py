@@ -18,7 +18,7 @@ def make_private(folder: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to fill. Readers of `path` see the old one or the whole new one."""
+    """Yields a temporary file to write, which then replaces `path` atomically."""
     handle, name = tempfile.mkstemp(dir=make_private(path.parent), prefix=UNFINISHED)
     os.close(handle)
     try:

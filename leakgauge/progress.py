@@ -13,10 +13,9 @@ def track[T](items: Sequence[T], description: str) -> Iterator[T]:
     if not console.is_terminal:
         yield from items
         return
-    columns = TextColumn("  {task.description}", markup=False), BarColumn()
-    with Progress(
-        *columns, TaskProgressColumn(), TimeElapsedColumn(), console=console, transient=True
-    ) as progress:
+    text = TextColumn("  {task.description}", markup=False)
+    columns = text, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True) as progress:
         yield from progress.track(items, description=description)
 
 

@@ -25,7 +25,8 @@ STARTUP_TIMEOUT = 180
 
 
 def prefect_home() -> Path:
-    (home := get_current_settings().home).mkdir(parents=True, exist_ok=True, mode=0o700)
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True, mode=0o700)
     return home
 
 
@@ -72,22 +73,16 @@ def _log() -> Path:
 
 
 def start_server(host: str, port: int, **settings: Any) -> Server:
-    """In a session of its own, so that Ctrl-C leaves it the time to record how the runs ended."""
+    """Starts the server in its own session, so that Ctrl-C leaves it time to record how the runs ended."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        with socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ) as free:
+        with socket.create_server((host, port), family=family) as free:
             port = free.getsockname()[1]
     except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
-        ) from None
-    command = [
-        sys.executable,
-        "-m",
-        "leakgauge.service.server",
-        json.dumps({"host": host, "port": port} | settings),
-    ]
+        problem = f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
+        raise InputError(problem) from None
+    arguments = json.dumps({"host": host, "port": port} | settings)
+    command = [sys.executable, "-m", "leakgauge.service.server", arguments]
     environment = os.environ | get_current_settings().to_environment_variables(exclude_unset=True)
     with _log().open("ab") as log:
         process = subprocess.Popen(
@@ -102,7 +97,7 @@ def _service_lock() -> filelock.BaseFileLock:
 
 @contextmanager
 def advertised(api: str) -> Iterator[None]:
-    """Tells runs by hand that `serve` has a server on this history."""
+    """Publishes the address of the server that `serve` runs, so that audits started by hand use it too."""
     try:
         held = _service_lock().acquire(timeout=1)
     except filelock.Timeout:
@@ -115,10 +110,11 @@ def advertised(api: str) -> Iterator[None]:
         yield
 
 
-def _served() -> str | None:
+def _advertised_api() -> str | None:
     with suppress(filelock.Timeout), _service_lock():
-        return None
-    api, secret = (prefect_home() / "leakgauge-serve.url").read_text(), get_current_settings().api.auth_string
+        return None  # nobody holds the lock, so no `serve` is running
+    api = (prefect_home() / "leakgauge-serve.url").read_text()
+    secret = get_current_settings().api.auth_string
     name, _, password = secret.get_secret_value().partition(":") if secret else ("", "", "")
     with suppress(httpx.HTTPError):
         if httpx.get(f"{api}/hello", auth=(name, password), trust_env=False).is_success:
@@ -135,5 +131,5 @@ def _temporary_server() -> Server:
 
 def find_server() -> Server:
     """The user's own, that of `serve` on this machine, or a temporary one. It may still be starting."""
-    api = get_current_settings().api.url or _served()
+    api = get_current_settings().api.url or _advertised_api()
     return Server(api) if api else _temporary_server()

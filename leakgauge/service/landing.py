@@ -33,28 +33,28 @@ class Checkpoint(NamedTuple):
         return max(file.modified for file in self.files)
 
     @property
+    def is_folder(self) -> bool:
+        return self.name.endswith("/")
+
+    @property
     def settling(self) -> float:
         """Seconds without change before it counts as written. An object in a bucket appears whole."""
-        if self.name.endswith("/") or len(self.files) > 1:
+        if self.is_folder or len(self.files) > 1:
             return 8
         return 2 if isinstance(self.place, Folder) else 0
 
     def may_be_unfinished(self) -> bool:
-        if self.awaited:
+        paths = [PurePosixPath(file.name) for file in self.files]
+        if self.awaited or (self.is_folder and not files.makes_a_model([path.name for path in paths])):
             return True
-        if self.name.endswith("/") and not files.makes_a_model(
-            [PurePosixPath(f.name).name for f in self.files]
-        ):
-            return True
-        weights = (
-            file.name for file in self.files if PurePosixPath(file.name).suffix in files.CHECKPOINT_SUFFIXES
-        )
-        root = self.place.root if isinstance(self.place, Folder) else None
-        return root is not None and any(files.may_be_unfinished(root / name) for name in weights)
+        if not isinstance(self.place, Folder):
+            return False
+        weights = [path for path in paths if path.suffix in files.CHECKPOINT_SUFFIXES]
+        return any(files.may_be_unfinished(self.place.root / path) for path in weights)
 
 
 def find_checkpoints(place: Place) -> list[Checkpoint]:
-    """At any depth, oldest first."""
+    """The checkpoints at any depth in the place, oldest first."""
     folders: dict[str, dict[str, Entry]] = defaultdict(dict)
     listed = {entry.name: entry for entry in place.entries()}
     for entry in listed.values():
@@ -63,17 +63,15 @@ def find_checkpoints(place: Place) -> list[Checkpoint]:
             folders[folder][name] = entry
     found = []
     for folder, entries in folders.items():
-        if (weights := files.matching(entries, files.WEIGHTS)) and any(
-            name in entries for name in files.CONFIGS
-        ):
+        weights = files.matching(entries, files.WEIGHTS)
+        if weights and any(name in entries for name in files.CONFIGS):
             names = weights + files.matching(entries, files.SETTINGS)
             found.append(Checkpoint(place, f"{folder}/", tuple(entries[name] for name in names)))
-        else:
-            names = [
-                name for name in entries if PurePosixPath(name).suffix.lower() in files.CHECKPOINT_SUFFIXES
-            ]
-            names = [name for name in names if not files.matching([name], COMPANIONS)]
-            found += [_with_its_parts(place, entries[name], listed) for name in names]
+            continue
+        for name, entry in entries.items():
+            is_checkpoint = PurePosixPath(name).suffix.lower() in files.CHECKPOINT_SUFFIXES
+            if is_checkpoint and not files.matching([name], COMPANIONS):
+                found.append(_with_its_parts(place, entry, listed))
     # Each shard has led to the same checkpoint, and an ONNX file's weights are no checkpoint of their own.
     parts = {file for checkpoint in found for file in checkpoint.files[1:]}
     found = [checkpoint for checkpoint in set(found) if checkpoint.files[0] not in parts]
@@ -97,7 +95,7 @@ def _external_data(place: Place, entry: Entry) -> list[str]:
 
 
 def take_copy(checkpoint: Checkpoint, store: Place, again: bool = False) -> str:
-    """Its SHA-256. A note in the store spares a later sweep from reading the same file again."""
+    """Keeps the checkpoint in the store and returns its SHA-256, which is noted to save a second read."""
     note = f"{SEEN}/{digest_of(checkpoint.place.address, checkpoint.files)}"
     if not again and (known := store.read(note)) and len(known) == 64 and known.isalnum():
         return known.decode()
@@ -106,7 +104,7 @@ def take_copy(checkpoint: Checkpoint, store: Place, again: bool = False) -> str:
         for file in checkpoint.files:
             path = inside(Path(folder), str(PurePosixPath(file.name).relative_to(top)))
             checkpoint.place.download(file, path)
-        is_several = checkpoint.name.endswith("/") or len(checkpoint.files) > 1
+        is_several = checkpoint.is_folder or len(checkpoint.files) > 1
         sha256 = keep(store, Path(folder), deep=True) if is_several else keep(store, path)
     store.write(note, sha256.encode())
     return sha256
@@ -114,7 +112,7 @@ def take_copy(checkpoint: Checkpoint, store: Place, again: bool = False) -> str:
 
 @contextmanager
 def kept_copy(watched: Place, name: str, sha256: str, store: Place) -> Iterator[Path]:
-    """The checkpoint as it was when it landed. If the store has lost it, the watched place may not have."""
+    """A temporary copy of the checkpoint as it landed: from the store, or else from the watched place."""
     with tempfile.TemporaryDirectory() as folder:
         own_name = PurePosixPath(f"{watched.address}/{name}").name
         try:
@@ -122,9 +120,8 @@ def kept_copy(watched: Place, name: str, sha256: str, store: Place) -> Iterator[
         except FileNotFoundError:
             current = next((each for each in find_checkpoints(watched) if each.name == name), None)
             if not current or take_copy(current, store, again=True) != sha256:
-                raise InputError(
-                    f"Neither the store nor {watched.address} holds {name} ({sha256})."
-                ) from None
+                problem = f"Neither the store nor {watched.address} holds {name} ({sha256})."
+                raise InputError(problem) from None
             restore(store, sha256, path := inside(Path(folder, "again"), own_name))
         # A file that was kept with its parts has come back as a folder of them.
         yield path / own_name if path.is_dir() and not name.endswith("/") else path

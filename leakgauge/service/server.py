@@ -48,9 +48,8 @@ def report_route(store: str, secret: str | None) -> Route:
         if secret and not secrets.compare_digest(request.headers.get("authorization", "").encode(), expected):
             return PlainTextResponse("Sign in.", 401, {"WWW-Authenticate": 'Basic realm="leakgauge"'})
         audit = request.path_params["audit"]
-        found = history.AUDIT_ID.fullmatch(audit) and open_place(store).read(
-            f"{history.AUDITS}/{audit}/report.html"
-        )
+        file = f"{history.AUDITS}/{audit}/report.html"
+        found = open_place(store).read(file) if history.AUDIT_ID.fullmatch(audit) else None
         if not found:
             return PlainTextResponse("The store has no such audit.", 404)
         return HTMLResponse(found, headers={"Content-Security-Policy": REPORT_POLICY})
@@ -82,13 +81,8 @@ def serve(
         # A page must not reach us by pointing its own name at loopback. The check wraps the app and is no
         # part of it, because automations call the app directly, under a host name of their own.
         hosts = ["*"] if secret else ["localhost", host, f"[{host}]", urlsplit(url).hostname or host]
-        config = uvicorn.Config(
-            TrustedHostMiddleware(app, hosts),
-            host=host,
-            port=port,
-            log_level="error",
-            timeout_graceful_shutdown=3,
-        )
+        checked = TrustedHostMiddleware(app, hosts)
+        config = uvicorn.Config(checked, host=host, port=port, log_level="error", timeout_graceful_shutdown=3)
         asyncio.run(_run(uvicorn.Server(config)))
 
 

@@ -25,10 +25,8 @@ from leakgauge.store import open_place
 from leakgauge.store.base import Place
 
 SERVED = "LEAKGAUGE_SERVED"  # what `serve` was started with, for the processes of its runs
-SERVICE_WIDE = (ServeOptions.model_fields.keys() - AuditOptions.model_fields.keys() - {"watch"}) | {
-    "store",
-    "name",
-}
+SERVE_ONLY = ServeOptions.model_fields.keys() - AuditOptions.model_fields.keys()
+SERVICE_WIDE = (SERVE_ONLY - {"watch"}) | {"store", "name"}  # the options that one model cannot set
 PRESENTATION = {"device", "marking", "redact", "show_private_images"}
 
 
@@ -44,7 +42,7 @@ class Model:
         return bool(self.watch or self.options.model or self.options.train)
 
     def job(self, sha256: str) -> str:
-        """Stands for one checkpoint's content under this configuration, with the files that it names."""
+        """A hash of one audit to do: the checkpoint, the options, and the files that the options name."""
         options = self.options.model_dump(mode="json", exclude=DELIVERY | PRESENTATION, exclude_defaults=True)
         for name in FILE_OR_NAME & options.keys():
             file = str(options[name]).rpartition(":")[0] if name in CODE_OPTIONS else str(options[name])
@@ -53,7 +51,7 @@ class Model:
         return digest_of(self.name, options, sha256)
 
     def for_run(self, run_id: str, changes: dict[str, Any]) -> AuditOptions:
-        """Each run has a folder of its own under `out`."""
+        """The options of one run, which gets a folder of its own under `out`."""
         folder = re.sub(r"[^\w.-]+", "-", self.name).strip(".-")[:60] or "model"
         out = f"{self.options.out}/{folder}/{datetime.now(UTC):%Y%m%d-%H%M%S}-{run_id[-8:]}"
         changes = {name: value for name, value in changes.items() if value is not None}
@@ -77,9 +75,8 @@ class Service:
         if name is None and len(self.models) == 1:
             return next(iter(self.models.values()))
         if name not in self.models:
-            raise InputError(
-                f"Set `model` to one of the configured models: {first_few(list(self.models), 10)}."
-            )
+            known = first_few(list(self.models), 10)
+            raise InputError(f"Set `model` to one of the configured models: {known}.")
         return self.models[name]
 
 
@@ -101,19 +98,17 @@ def plan_service(given: dict[str, Any], problems: Problems) -> Service:
         if merged.watch and merged.held_out_accuracy is not None:
             found.add(
                 "Each checkpoint has its own accuracy, so --watch takes no --held-out-accuracy. Save the "
-                "figure "
-                "in each checkpoint, under the key held_out_accuracy."
+                "figure in each checkpoint, under the key held_out_accuracy."
             )
-        audit = AuditOptions.model_construct(
-            **{key: getattr(merged, key) for key in AuditOptions.model_fields}
-        )
+        values = {key: getattr(merged, key) for key in AuditOptions.model_fields}
+        audit = AuditOptions.model_construct(**values)
         models[name] = Model(name, audit, open_place(merged.watch) if merged.watch else None)
         problems.found += [f"{name}: {problem}" if options.models else problem for problem in found.found]
     return Service(options, models)
 
 
 def check_places(service: Service, problems: Problems) -> None:
-    """A mistyped path shows at the start, and not at two in the morning."""
+    """Checks every path and bucket now, so that a mistyped one does not first show in a nightly run."""
     problems.attempt(service.store.check_writable)
     for model in service.models.values():
         problems.attempt(open_place(model.options.out).check_writable)
@@ -121,21 +116,22 @@ def check_places(service: Service, problems: Problems) -> None:
         for name, address in (paths | {"watch": model.watch and model.watch.address}).items():
             if address and is_bucket(address):
                 problems.attempt(open_place(address).check_writable)
-            elif address and not (Path(address).is_dir() if name == "watch" else Path(address).exists()):
-                problems.add(
-                    f"{flag(name)} {address} is not a folder{'' if name == 'watch' else ' or a file'}."
-                )
+            elif address and name == "watch" and not Path(address).is_dir():
+                problems.add(f"{flag(name)} {address} is not a folder.")
+            elif address and not Path(address).exists():
+                problems.add(f"{flag(name)} {address} is not a folder or a file.")
 
 
 def configured_service() -> Service:
-    """In a run: what `serve` passed on, or the file that a worker's environment names."""
+    """The service that a run belongs to: as `serve` passed it on, or from a worker's LEAKGAUGE_CONFIG."""
     problems = Problems()
     if served := os.environ.get(SERVED):
         service = plan_service(json.loads(served), problems)
     elif file := os.environ.get("LEAKGAUGE_CONFIG"):
         # A worker runs each flow in a temporary folder, where the default `out` would be lost.
-        os.chdir((file_path := Path(file).expanduser().absolute()).parent)
-        service = plan_service({"config": file_path}, problems)
+        path = Path(file).expanduser().absolute()
+        os.chdir(path.parent)
+        service = plan_service({"config": path}, problems)
     else:
         raise InputError(
             "Set LEAKGAUGE_CONFIG to the full path of your YAML file, in the worker's environment."

@@ -12,7 +12,7 @@ from typing import Any
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
-from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Scheduled
 
@@ -26,9 +26,7 @@ ON_CHECKPOINT = "on-checkpoint"
 AUDITED = "v1/audited"
 REFUSED = "Refused"  # the state of a run that had bad input
 INTERVAL = 1.5
-ABANDONED = (
-    600  # seconds after which a file that lacks its end is audited, and so refused where people see it
-)
+ABANDONED = 600  # seconds after which an unfinished file is audited anyway, so that people see it refused
 RETRY_DELAYS = [timedelta(minutes=minutes) for minutes in (1, 10, 60, 360)]
 
 
@@ -52,8 +50,8 @@ class Watcher:
         self.next_retries = 0.0
 
     def sweep(self) -> float:
-        """Gives the seconds to wait before the next one. A fault is reported once, and stops nothing else."""
-        listing, seen, faults = 0.0, {}, set()
+        """Looks for new checkpoints, and returns the seconds to wait. An error is reported only once."""
+        listing_seconds, seen, faults = 0.0, {}, set()
 
         def guarded(work: Callable[..., Any], *args: Any) -> Any:
             try:
@@ -63,9 +61,9 @@ class Watcher:
 
         for model in self.service.models.values():
             started = time.monotonic()
-            found = (model.watch and guarded(find_checkpoints, model.watch)) or []
-            listing += time.monotonic() - started
-            for checkpoint in found:
+            found = guarded(find_checkpoints, model.watch) if model.watch else []
+            listing_seconds += time.monotonic() - started
+            for checkpoint in found or []:
                 seen[checkpoint] = self.first_seen.get(checkpoint, time.monotonic())
                 if (model.name, checkpoint) not in self.handled:
                     guarded(self._consider, model, checkpoint, time.monotonic() - seen[checkpoint])
@@ -75,8 +73,8 @@ class Watcher:
         for fault in faults - self.faults:
             self.say(f"Watching goes on after a fault: {printable(fault)}")
         self.first_seen, self.faults = seen, faults
-        self.handled = {entry for entry in self.handled if entry[1] in seen}
-        return max(INTERVAL, min(60, 5 * listing))
+        self.handled = {(name, checkpoint) for name, checkpoint in self.handled if checkpoint in seen}
+        return max(INTERVAL, min(60, 5 * listing_seconds))
 
     def _consider(self, model: Model, checkpoint: Checkpoint, unchanged: float) -> None:
         if unchanged < checkpoint.settling:
@@ -98,23 +96,14 @@ class Watcher:
         self.handled.add((model.name, checkpoint))
 
     def _retry(self) -> None:
-        """A run that crashed or met a fault goes on later from its finished steps. It stays the same run."""
+        """Schedules crashed and failed runs again. Each stays the same run, and reuses its finished steps."""
+        states, names = (StateType.CRASHED, StateType.FAILED), {"any_": ["Crashed", "Failed"]}
         with get_client(sync_client=True) as client:
-            ended = runs_of(
-                client,
-                [self.deployment],
-                StateType.CRASHED,
-                StateType.FAILED,
-                name={"any_": ["Crashed", "Failed"]},
-            )
-            for run in ended:
+            for run in runs_of(client, [self.deployment], *states, name=names):
                 if run.run_count > len(RETRY_DELAYS):
                     continue
-                states = client.read_flow_run_states(run.id)
-                if (faults := sum(state.is_crashed() or state.is_failed() for state in states)) <= len(
-                    RETRY_DELAYS
-                ):
+                faults = sum(state.type in states for state in client.read_flow_run_states(run.id))
+                if faults <= len(RETRY_DELAYS):
                     when = datetime.now(UTC) + RETRY_DELAYS[faults - 1]
-                    client.set_flow_run_state(
-                        run.id, Scheduled(scheduled_time=when, name="AwaitingRetry"), force=True
-                    )
+                    retry: State[Any] = Scheduled(scheduled_time=when, name="AwaitingRetry")
+                    client.set_flow_run_state(run.id, retry, force=True)

@@ -1,6 +1,6 @@
 """Cached steps, checkpoints and past audits, in a folder or a bucket."""
 
-from leakgauge.store.artifacts import Artifact, ArtifactLost, Payload, Store, decode, encode
+from leakgauge.store.artifacts import Artifact, ArtifactLost, Payload, Store
 from leakgauge.store.folder import Folder
 from leakgauge.store.places import open_place, open_store, split_address
 
@@ -10,8 +10,6 @@ __all__ = [
     "Folder",
     "Payload",
     "Store",
-    "decode",
-    "encode",
     "open_place",
     "open_store",
     "split_address",

@@ -35,13 +35,13 @@ def decode(content: bytes) -> Payload:
 
 
 def checksum(key: str, digest: str) -> bytes:
-    """With the key in it, an artifact that is copied to another key fails too."""
+    """Covers the key as well as the content, so that an artifact copied to another key is rejected."""
     return hashlib.sha256(f"{key}:{digest}".encode()).digest()
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """A stored payload. Holding one costs no memory; `digest` names its content."""
+    """A reference to a stored payload, which is read only by `load`. `digest` is the payload's hash."""
 
     store: Store
     key: str

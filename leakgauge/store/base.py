@@ -16,7 +16,7 @@ class Entry(NamedTuple):
 
 
 class Place(Protocol):
-    """A reader sees a file whole or not at all."""
+    """A folder or a bucket. Writes are atomic: a reader sees a file whole or not at all."""
 
     @property
     def address(self) -> str: ...
@@ -33,14 +33,14 @@ class Place(Protocol):
         """Raises `FileNotFoundError` where that version is gone."""
 
     def move(self, name: str, to: str) -> None:
-        """A file or a folder."""
+        """Moves a file or a folder."""
 
     def delete(self, name: str) -> None: ...
     def delete_folder(self, name: str) -> None: ...
 
 
 def for_each[T](transfer: Callable[[T], object], items: Iterable[T]) -> None:
-    """Several at a time. The first fault drops those still waiting."""
+    """Calls `transfer` on several items at a time. The first error cancels those that have not started."""
     with ThreadPoolExecutor(TRANSFERS) as pool:
         list(pool.map(transfer, items))
 

@@ -52,16 +52,15 @@ class _Keys(minio.credentials.Provider):
         try:
             return ChainedProvider([EnvAWSProvider(), AWSConfigProvider()]).retrieve()
         except ValueError:
-            raise InputError(
-                "A bucket needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to be set."
-            ) from None
+            problem = "A bucket needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to be set."
+            raise InputError(problem) from None
 
 
 def _setting(*names: str) -> str | None:
     return next((os.environ[name] for name in names if os.environ.get(name)), None)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, S3Error):
         return error.response.status >= 500 and error.code not in FULL
     return isinstance(error, MinioException | urllib3.exceptions.HTTPError)
@@ -81,48 +80,45 @@ class Bucket:
     def _key(self, name: str) -> str:
         return f"{self.prefix}/{name}" if self.prefix else name
 
-    def _at(self, name: str) -> dict[str, Any]:
+    def _object(self, name: str) -> dict[str, Any]:
         return {"bucket_name": self.bucket, "object_name": self._key(name)}
 
-    def _ask[T](self, request: Callable[[minio.Minio], T]) -> T:
-        """The client's own errors stay here: they cannot be pickled, and can quote a request."""
+    def _request[T](self, request: Callable[[minio.Minio], T]) -> T:
+        """Sends a request with retries. The client's errors cannot be pickled and can quote a request, so
+        ours are raised in their place, outside the `except` block that would chain them."""
         endpoint = _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") or "https://s3.amazonaws.com"
         client = _client(endpoint, _setting("AWS_REGION", "AWS_DEFAULT_REGION"), _setting("AWS_CA_BUNDLE"))
-        patiently = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
+        with_retries = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_transient),
             wait=tenacity.wait_exponential(0.25, max=2),
             stop=tenacity.stop_after_delay(PATIENCE),
             reraise=True,
         )
-        fault: Exception
         try:
-            return patiently(request, client)
+            return with_retries(request, client)
         except S3Error as error:
-            if error.code in GONE:
-                fault = FileNotFoundError(
-                    f"A file in {self.address} is missing, or changed while it was read."
-                )
-            elif error.code in FULL:
-                fault = OSError(errno.ENOSPC, f"{self.address} has no space left")
-            elif error.code == "NoSuchBucket":
-                fault = InputError(f"{endpoint} has no bucket {self.bucket}. Create it, or check the name.")
-            elif error.response.status in (400, 401, 403):
-                fault = InputError(
-                    f"{endpoint} refuses {self.address} ({error.code}). Check the name, the AWS_* variables "
-                    "and what the key may do."
-                )
-            else:
-                fault = Unreachable(f"{endpoint} fails to serve {self.address} ({error.code}).")
+            fault = self._explain(error, endpoint)
         except (MinioException, urllib3.exceptions.HTTPError) as error:
             cause = first_line(error.__cause__ or error)
             fault = Unreachable(f"{endpoint} has not served {self.address} for {PATIENCE} s: {cause}")
         raise fault
 
+    def _explain(self, error: S3Error, endpoint: str) -> Exception:
+        if error.code in GONE:
+            return FileNotFoundError(f"A file in {self.address} is missing, or changed while it was read.")
+        if error.code in FULL:
+            return OSError(errno.ENOSPC, f"{self.address} has no space left")
+        if error.code == "NoSuchBucket":
+            return InputError(f"{endpoint} has no bucket {self.bucket}. Create it, or check the name.")
+        if error.response.status in (400, 401, 403):
+            advice = "Check the name, the AWS_* variables and what the key may do."
+            return InputError(f"{endpoint} refuses {self.address} ({error.code}). {advice}")
+        return Unreachable(f"{endpoint} fails to serve {self.address} ({error.code}).")
+
     def check_writable(self) -> None:
-        """That the bucket is there and takes the keys. With a region set, a read would not tell."""
-        self._ask(
-            lambda client: next(client.list_objects(bucket_name=self.bucket, prefix=self._key("")), None)
-        )
+        """Checks that the bucket exists and accepts the keys. With a region set, a read would not tell."""
+        prefix = self._key("")
+        self._request(lambda client: next(client.list_objects(bucket_name=self.bucket, prefix=prefix), None))
 
     def _entry(self, found: Any) -> Entry:
         name = found.object_name.removeprefix(self._key(""))
@@ -130,58 +126,58 @@ class Bucket:
 
     def stat(self, name: str) -> Entry | None:
         try:
-            return self._entry(self._ask(lambda client: client.stat_object(**self._at(name))))
+            return self._entry(self._request(lambda client: client.stat_object(**self._object(name))))
         except FileNotFoundError:
             return None
 
     def entries(self, folder: str = "") -> list[Entry]:
-        prefix = self._key(folder and f"{folder}/")
-        found = self._ask(
+        prefix = self._key(f"{folder}/" if folder else "")
+        found = self._request(
             lambda client: list(client.list_objects(bucket_name=self.bucket, prefix=prefix, recursive=True))
         )
         return sorted(self._entry(each) for each in found if not each.is_dir)
 
     def read(self, name: str) -> bytes | None:
         try:
-            return self._ask(lambda client: client.get_object(**self._at(name)).read())
+            return self._request(lambda client: client.get_object(**self._object(name)).read())
         except FileNotFoundError:
             return None
 
     def write(self, name: str, content: bytes) -> None:
-        details: dict[str, Any] = self._at(name) | _typed(name) | {"length": len(content)}
-        self._ask(lambda client: client.put_object(**details, data=io.BytesIO(content)))
+        details = self._object(name)
+        details.update(content_type=_content_type(name), length=len(content))
+        self._request(lambda client: client.put_object(**details, data=io.BytesIO(content)))
 
     def upload(self, name: str, file: Path) -> None:
-        self._ask(lambda client: client.fput_object(**self._at(name), **_typed(name), file_path=str(file)))
+        details = self._object(name)
+        details.update(content_type=_content_type(name), file_path=str(file))
+        self._request(lambda client: client.fput_object(**details))
 
     def download(self, entry: Entry, file: Path) -> None:
         def fetch(client: minio.Minio) -> None:
-            reply = client.get_object(
-                **self._at(entry.name), request_headers={"If-Match": f'"{entry.version}"'}
-            )
+            same_version: dict[str, Any] = {"If-Match": f'"{entry.version}"'}
+            reply = client.get_object(**self._object(entry.name), request_headers=same_version)
             with reply, replacing(file) as copy, copy.open("wb") as opened:
                 opened.writelines(reply.stream(2**20))
 
-        self._ask(fetch)
+        self._request(fetch)
 
     def move(self, name: str, to: str) -> None:
         def move_one(entry: Entry) -> None:
-            target, sources = (
-                self._at(to + entry.name.removeprefix(name)),
-                [ComposeSource(**self._at(entry.name))],
-            )
-            self._ask(lambda client: client.compose_object(**target, sources=sources))
+            target = self._object(to + entry.name.removeprefix(name))
+            source = ComposeSource(**self._object(entry.name))
+            self._request(lambda client: client.compose_object(**target, sources=[source]))
             self.delete(entry.name)
 
         for_each(move_one, [file] if (file := self.stat(name)) else self.entries(name))
 
     def delete(self, name: str) -> None:
-        self._ask(lambda client: client.remove_object(**self._at(name)))
+        self._request(lambda client: client.remove_object(**self._object(name)))
 
     def delete_folder(self, name: str) -> None:
         for_each(self.delete, [entry.name for entry in self.entries(name)])
 
 
-def _typed(name: str) -> dict[str, Any]:
+def _content_type(name: str) -> str:
     """A browser shows a report only if it is served as HTML."""
-    return {"content_type": mimetypes.guess_type(name)[0] or "application/octet-stream"}
+    return mimetypes.guess_type(name)[0] or "application/octet-stream"

@@ -24,20 +24,20 @@ def is_kept(store: Place, sha256: str) -> bool:
 
 
 def keep(store: Place, path: Path, deep: bool = False) -> str:
-    """The hash of a file or folder that no longer changes. Subfolders are kept only where it is `deep`."""
+    """Stores a file or a folder, and returns its hash. A folder's subfolders are kept only with `deep`."""
     if path.is_dir():
         files = sorted(file for file in path.glob("**/*" if deep else "*") if file.is_file())
-        listing = json.dumps(
-            {file.relative_to(path).as_posix(): keep(store, file) for file in files}
-        ).encode()
-        store.write(f"{CHECKPOINTS}/{(sha256 := hashlib.sha256(listing).hexdigest())}", listing)
+        hashes = {file.relative_to(path).as_posix(): keep(store, file) for file in files}
+        listing = json.dumps(hashes).encode()
+        sha256 = hashlib.sha256(listing).hexdigest()
+        store.write(f"{CHECKPOINTS}/{sha256}", listing)
     elif not is_kept(store, sha256 := file_digest(path)):
         store.upload(f"{CHECKPOINTS}/{sha256}", path)
     return sha256
 
 
 def restore(store: Place, sha256: str, path: Path, is_part: bool = False) -> None:
-    """Raises `FileNotFoundError` where the copy is missing, or was damaged and has now been dropped."""
+    """Copies a kept checkpoint to `path`. A missing or damaged one is dropped: `FileNotFoundError`."""
     if not SHA256.fullmatch(sha256):
         raise InputError(f"{sha256[:80]!r} is not a SHA-256.")
     if entry := store.stat(f"{CHECKPOINTS}/{sha256}"):
@@ -53,7 +53,7 @@ def restore(store: Place, sha256: str, path: Path, is_part: bool = False) -> Non
 
 
 def _as_listing(path: Path) -> dict[str, str] | None:
-    """No file of weights is a JSON object of hashes."""
+    """The hashes of a kept folder's files, or None if this is a file of weights."""
     with path.open("rb") as file, suppress(ValueError, RecursionError):
         listing = json.loads(file.read(MAX_LISTING_BYTES))
         if isinstance(listing, dict) and all(SHA256.fullmatch(str(value)) for value in listing.values()):

@@ -32,7 +32,7 @@ def record(store: Place, result: AuditResult, folder: Path) -> None:
 
 
 def past_audits(store: Place, name: str | None = None) -> Iterator[AuditResult]:
-    """Of one model or of all, newest first."""
+    """The stored results of one model, or of all models, newest first."""
     ids = (entry.name.rpartition("/")[2] for entry in store.entries(_index(name)))
     for audit in sorted(filter(AUDIT_ID.fullmatch, ids), reverse=True):
         file = f"{AUDITS}/{audit}/result.json"
@@ -43,7 +43,7 @@ def past_audits(store: Place, name: str | None = None) -> Iterator[AuditResult]:
 
 
 def result_address(given: str, store: str) -> str:
-    """Where the result lies that an id, a folder or a file stands for."""
+    """The address of the result.json that an audit's id, a folder or a file refers to."""
     if AUDIT_ID.fullmatch(given):
         return f"{open_place(store).address}/{AUDITS}/{given}/result.json"
     is_folder = Path(given).expanduser().is_dir() or ("://" in given and not given.endswith(".json"))

@@ -18,9 +18,7 @@ from leakgauge.study_result import StudyResult
 RECORDS = ("result.json", "study.json")
 SHARED_FOLDERS = ("attacks", "audits")  # common names, so only our own entries in them are touched
 OUR_FOLDER = re.compile(rf"reconstructions|attacks/{ATTACK_NAME}|audits/\d+")
-
-
-# Starts each name that an audit or a study may write in `--out`.
+# Matches the start of every name that an audit or a study may write in `--out`.
 WRITTEN = re.compile(
     rf"({OUR_FOLDER.pattern}|private_images|result\.json|report\.html|summary\.md|junit\.xml|scores\.csv"
     r"|study\.json|study\.csv)(/|$)"
@@ -28,7 +26,7 @@ WRITTEN = re.compile(
 
 
 def install(folder: Path, out: Place) -> None:
-    """What is in the way moves to `previous/<time>/`, but only once the new files have arrived whole."""
+    """Copies `folder` into `out`. Once it has all arrived, what is in the way moves to `previous/<time>/`."""
     arriving = UNFINISHED + secrets.token_hex(8)
     new = [
         path.relative_to(folder).as_posix()
@@ -38,7 +36,7 @@ def install(folder: Path, out: Place) -> None:
     try:
         upload_folder(out, arriving, folder)
         with lock("out", out.address):
-            earlier = out.stat(RECORDS[0]) or out.stat(RECORDS[1])
+            earlier = out.stat("result.json") or out.stat("study.json")
             time = datetime.fromtimestamp(earlier.modified, UTC) if earlier else datetime.now(UTC)
             previous = f"previous/{time:%Y%m%dT%H%M%S.%f}Z"
             while out.entries(previous):
@@ -55,17 +53,19 @@ def install(folder: Path, out: Place) -> None:
 
 
 def _earlier_entries(out: Place) -> list[str]:
-    """Those that the record in `out` wrote."""
+    """The names in `out` that the earlier audit or study wrote, according to its record there."""
     names, folders = [], []
     with suppress(ValidationError):
-        result = AuditResult.model_validate_json(out.read(RECORDS[0]) or b"")
-        names += [RECORDS[0], "report.html", "summary.md", "junit.xml"]
-        names += ["scores.csv"] * bool(result.membership)
+        result = AuditResult.model_validate_json(out.read("result.json") or b"")
+        names += ["result.json", "report.html", "summary.md", "junit.xml"]
+        if result.membership:
+            names.append("scores.csv")
         if inversion := result.inversion:
-            names += ["private_images"] * any(entry.private_images for entry in inversion.classes)
+            if any(entry.private_images for entry in inversion.classes):
+                names.append("private_images")
             folders += [attack.folder for attack in inversion.attacks]
     with suppress(ValidationError):
-        study = StudyResult.model_validate_json(out.read(RECORDS[1]) or b"")
-        names += [RECORDS[1], "report.html", "study.csv"]
+        study = StudyResult.model_validate_json(out.read("study.json") or b"")
+        names += ["study.json", "report.html", "study.csv"]
         folders += [cell.folder for cell in study.cells]
     return names + list(filter(OUR_FOLDER.fullmatch, folders))

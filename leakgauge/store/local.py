@@ -22,12 +22,12 @@ def copies_folder() -> Path:
 
 
 def lock(*subject: object) -> filelock.BaseFileLock:
-    """Between the processes of one machine. It ends with its holder, even after a crash."""
+    """A lock among the processes of one machine. It is released when its holder ends, even by a crash."""
     return filelock.FileLock(make_private(cache_folder() / "locks") / digest_of(*subject), mode=0o600)
 
 
 def inside(folder: Path, name: str) -> Path:
-    """Whoever can write to a bucket chooses the names in it."""
+    """`folder / name`, unless the name leads outside. Anyone who can write to a bucket chooses its names."""
     parts = PurePosixPath(name.replace("\\", "/")).parts
     if not parts or parts[0].startswith("/") or ".." in parts:
         raise InputError(f"The file name {name!r} leads out of its folder. Remove it from the bucket.")
@@ -47,7 +47,7 @@ def local_path(address: str, beside: Collection[str] = ()) -> Path:
     if not entries:
         raise InputError(f"{address} does not exist.")
     for other in beside:
-        inside(Path(), other)
+        inside(Path(), other)  # refuses a name that leads outside
         entries += filter(None, [place.stat(other)])
     versions = {entry: digest_of(place.address, entry.name, entry.size, entry.version) for entry in entries}
     copy = make_private(copies_folder() / "trees") / digest_of(list(versions.values()))
@@ -55,10 +55,8 @@ def local_path(address: str, beside: Collection[str] = ()) -> Path:
         with tempfile.TemporaryDirectory(dir=copy.parent, prefix=UNFINISHED) as building:
 
             def link(entry: Entry) -> None:
-                path, file = (
-                    inside(Path(building, "tree"), entry.name),
-                    copies_folder() / "files" / versions[entry],
-                )
+                path = inside(Path(building, "tree"), entry.name)
+                file = copies_folder() / "files" / versions[entry]
                 if not file.exists():
                     place.download(entry, file)
                 make_private(path.parent)

@@ -19,7 +19,8 @@ def current_folder(root: Path) -> Path:
 
     It moves when the default store is first opened. A configuration that names the old folder follows it.
     """
-    if root == data_folder() != cache_folder() and (cache_folder() / "v1").is_dir():
+    is_default = root == data_folder() and root != cache_folder()
+    if is_default and (cache_folder() / "v1").is_dir():
         _move_default_store()
     return data_folder() if root == cache_folder() and (root / MOVED).exists() else root
 

@@ -18,7 +18,7 @@ def open_place(address: str) -> Place:
 
 
 def open_store(address: str) -> Store:
-    """For a run."""
+    """Opens the store for a run, and removes what earlier releases should not have stored."""
     place = open_place(address)
     delete_thumbnails(place)
     return Store(place)

@@ -25,13 +25,17 @@ class Pruned(NamedTuple):
 
 
 def prune(store: Place, days: float, models: bool, dry_run: bool) -> Pruned:
-    limit, found = time.time() - days * 86400, Pruned([], [], [])
+    limit = time.time() - days * 86400
+    found = Pruned(freed=[], recent=[], models=[])
     for entry in store.entries(STEPS) + store.entries(CHECKPOINTS):
-        if OURS.fullmatch(entry.name):
-            spared = entry.name.startswith(MODELS) and UNFINISHED not in entry.name and not models
-            (found.models if spared else found.recent if entry.modified > limit else found.freed).append(
-                entry
-            )
+        if not OURS.fullmatch(entry.name):
+            continue
+        if entry.name.startswith(MODELS) and UNFINISHED not in entry.name and not models:
+            found.models.append(entry)
+        elif entry.modified > limit:
+            found.recent.append(entry)
+        else:
+            found.freed.append(entry)
     if not dry_run:
         delete_thumbnails(store)
         for_each(store.delete, [entry.name for entry in found.freed])

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from leakgauge.digests import digest_of
-from leakgauge.store import ArtifactLost, decode, encode, open_store
+from leakgauge.store import ArtifactLost, open_store
+from leakgauge.store.artifacts import decode, encode
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
