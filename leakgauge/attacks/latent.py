@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from leakgauge.attacks.objectives import margins, occurrence_numbers
-from leakgauge.attacks.priors import Pull, unit
+from leakgauge.attacks.priors import ImageGradient, unit_rms
 from leakgauge.attacks.request import Request
 from leakgauge.data.images import Size
-from leakgauge.models.batching import Halving, images_in_a_pass
+from leakgauge.models.batching import HalvingBatch, images_in_a_pass
 from leakgauge.models.device import fast_dtype
 
 
@@ -40,7 +40,7 @@ class Latent:
         self.realism, self.relative, self.bound = realism, relative, bound
         _, _, height, width = self._draw(torch.zeros(1, self.latents, device=self.device)).shape
         self.bytes_for_an_image = 400 * height * width  # about what the backward pass keeps
-        self.halving = Halving(images_in_a_pass((height, width), self.device))
+        self.halving = HalvingBatch(images_in_a_pass((height, width), self.device))
         self.rows = _resizing_matrix(height, size[0]).to(self.device)
         self.columns = _resizing_matrix(width, size[1]).to(self.device)
 
@@ -57,32 +57,34 @@ class Latent:
     def render(self, parameters: Tensor) -> Tensor:
         return self.halving.over(parameters, lambda part: self._resized(self._draw(part))).clamp(0, 1)
 
-    def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
+    def direction(self, parameters: Tensor, gradient_of: ImageGradient) -> Tensor:
         with torch.enable_grad():
             drawn = self._draw(latents := parameters.detach().requires_grad_())
             images = self._resized(drawn)
             with torch.no_grad():
-                wanted = pull(images.detach())
+                wanted = gradient_of(images.detach())
             (gradient,) = torch.autograd.grad(images, drawn, wanted)
-            scaled = unit if self.relative else torch.positive
             if self.realism and self.critic:
                 seen = drawn.detach().requires_grad_()
                 (real,) = torch.autograd.grad(self.critic(seen.to(self.dtype)).sum(), seen)
-                gradient = scaled(gradient) + self.realism * scaled(real)
-            return scaled(torch.autograd.grad(drawn, latents, scaled(gradient))[0])
+                gradient = self._scaled(gradient) + self.realism * self._scaled(real)
+            return self._scaled(torch.autograd.grad(drawn, latents, self._scaled(gradient))[0])
 
     def best_starts(self, ask: Callable[[Tensor], Tensor], outputs: Tensor, tries: int) -> Tensor:
         """For each image, the latent that scores best among `tries` random ones (Struppek et al. 2022).
 
         The first images of all outputs share one pool of latents, the second images another, and so on.
         """
-        numbers, halving = occurrence_numbers(outputs), Halving(images_in_a_pass(self.size, self.device))
+        numbers, halving = occurrence_numbers(outputs), HalvingBatch(images_in_a_pass(self.size, self.device))
         starts = torch.empty(len(outputs), self.latents, device=self.device)
         for number in range(int(numbers.max()) + 1):
             pool = self.start(tries)
             scores = margins(halving.over(pool, lambda part: ask(self.render(part))))
             starts[numbers == number] = pool[scores[:, outputs[numbers == number]].argmax(0)]
         return starts
+
+    def _scaled(self, gradient: Tensor) -> Tensor:
+        return unit_rms(gradient) if self.relative else gradient
 
     def _draw(self, latents: Tensor) -> Tensor:
         assert self.generator

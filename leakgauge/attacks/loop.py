@@ -10,7 +10,7 @@ from torch import Tensor
 from leakgauge.attacks.latent import Latent
 from leakgauge.attacks.objectives import Objective
 from leakgauge.attacks.priors import Prior
-from leakgauge.attacks.replay import Replayed
+from leakgauge.attacks.replay import GraphedStep
 from leakgauge.attacks.request import Request
 from leakgauge.models.accelerate import accelerate, images_at_once
 from leakgauge.models.batching import in_batches
@@ -52,7 +52,7 @@ def reconstruct(
         def steer() -> None:
             velocity.lerp_(prior.direction(parameters, gradient), 1 - search.momentum)
 
-        repeated = Replayed(steer) if outputs.is_cuda else steer
+        repeated = GraphedStep(steer) if outputs.is_cuda else steer
         for rate in track(search.rates(request.steps), "Steps"):
             repeated()
             prior.limit(parameters.add_(velocity, alpha=rate))

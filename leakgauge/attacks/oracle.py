@@ -5,8 +5,8 @@ from torch import Tensor
 
 from leakgauge.access import Access
 from leakgauge.models.accelerate import accelerate
-from leakgauge.models.batching import Halving, images_in_a_pass
-from leakgauge.models.target import Target, revealed
+from leakgauge.models.batching import HalvingBatch, images_in_a_pass
+from leakgauge.models.target import Target, visible_output
 
 
 class Oracle:
@@ -16,12 +16,12 @@ class Oracle:
         network = accelerate(target, device)
         access = "labels" if target.access == "labels" else access
         self.size, self.queries = target.preprocessing.size, 0
-        halving = Halving(images_in_a_pass(self.size, device))
+        halving = HalvingBatch(images_in_a_pass(self.size, device))
 
         @torch.no_grad()
         def ask(images: Tensor) -> Tensor:
             """(n, outputs) log-probabilities. With labels only, all of the probability is on one output."""
             self.queries += len(images)
-            return revealed(halving.over(images, network), access)
+            return visible_output(halving.over(images, network), access)
 
         self.ask = ask

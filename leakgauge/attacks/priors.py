@@ -11,7 +11,7 @@ from leakgauge.data.colours import COLOURS
 from leakgauge.data.images import Size
 from leakgauge.models.preprocessing import Preprocessing
 
-Pull = Callable[[Tensor], Tensor]  # from images to the objective's gradient for them
+ImageGradient = Callable[[Tensor], Tensor]  # from images to the objective's gradient for them
 LONGEST_WAVE = 48  # pixels; boosting longer waves further would starve a large image of detail
 
 
@@ -27,7 +27,7 @@ class Prior(Protocol):
     def render(self, parameters: Tensor) -> Tensor:
         """(n, 3, height, width), from 0 to 1."""
 
-    def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
+    def direction(self, parameters: Tensor, gradient_of: ImageGradient) -> Tensor:
         """Where to move the parameters."""
 
 
@@ -35,7 +35,7 @@ def _rms(tensor: Tensor) -> Tensor:
     return tensor.square().mean(tuple(range(1, tensor.ndim)), keepdim=True).clamp_min(1e-12).sqrt()
 
 
-def unit(tensor: Tensor) -> Tensor:
+def unit_rms(tensor: Tensor) -> Tensor:
     """Each image or latent scaled to a root mean square of 1."""
     largest = tensor.abs().amax(tuple(range(1, tensor.ndim)), keepdim=True)
     tensor = tensor / largest.clamp_min(1e-37)  # squares could underflow
@@ -57,8 +57,8 @@ class Pixels:
     def render(self, parameters: Tensor) -> Tensor:
         return parameters
 
-    def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
-        return unit(pull(parameters))
+    def direction(self, parameters: Tensor, gradient_of: ImageGradient) -> Tensor:
+        return unit_rms(gradient_of(parameters))
 
 
 class Fourier:
@@ -97,14 +97,14 @@ class Fourier:
     def render(self, parameters: Tensor) -> Tensor:
         return torch.einsum("rc,nchw->nrhw", self.colours, parameters).sigmoid()
 
-    def direction(self, parameters: Tensor, pull: Pull) -> Tensor:
+    def direction(self, parameters: Tensor, gradient_of: ImageGradient) -> Tensor:
         images = self.render(parameters)
         # Smoothing bypasses the sigmoid's slope, or it would flatten the image by saturating it.
         wanted, rough = (
-            unit(torch.einsum("rc,nrhw->nchw", self.colours, part))
-            for part in (unit(pull(images)) * images * (1 - images), _roughness(images))
+            unit_rms(torch.einsum("rc,nrhw->nchw", self.colours, part))
+            for part in (unit_rms(gradient_of(images)) * images * (1 - images), _roughness(images))
         )
-        return self._filtered(unit(wanted - self.smoothness * rough))
+        return self._filtered(unit_rms(wanted - self.smoothness * rough))
 
     def _filtered(self, planes: Tensor) -> Tensor:
         return torch.fft.irfft2(torch.fft.rfft2(planes) * self.amplitude, s=self.size)

@@ -8,7 +8,7 @@ from torch import Tensor
 from leakgauge.attacks.latent import Latent
 from leakgauge.attacks.objectives import MILD_VIEWS
 from leakgauge.attacks.oracle import Oracle
-from leakgauge.attacks.priors import unit
+from leakgauge.attacks.priors import unit_rms
 from leakgauge.attacks.request import Request
 from leakgauge.data.views import warp
 from leakgauge.progress import track
@@ -40,5 +40,5 @@ def search(oracle: Oracle, request: Request, rule: Rule, radius: float, distance
         ]
         ratings, radii = rule(torch.cat(answers).unflatten(0, (-1, PROBES)), outputs, radii)
         pull = ((ratings - ratings.mean(1, keepdim=True))[..., None] * offsets).sum(1)
-        prior.limit(latents.add_(unit(pull), alpha=distance / steps * (1.5 - step / steps)))
+        prior.limit(latents.add_(unit_rms(pull), alpha=distance / steps * (1.5 - step / steps)))
     return prior.render(latents)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 
-class Replayed:
+class GraphedStep:
     """`step` must work in place on the same tensors each time. If it waits for the GPU, it runs ungraphed."""
 
     def __init__(self, step: Callable[[], None]) -> None:

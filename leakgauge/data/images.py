@@ -28,7 +28,7 @@ class Pictures(Protocol):
 
 
 @dataclass(frozen=True)
-class Chosen:
+class Selection:
     """A selection from other pictures. Each is read only when it is asked for."""
 
     pictures: Pictures

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 
-from leakgauge.data.name_lists import cells
+from leakgauge.data.name_lists import split_names
 from leakgauge.errors import InputError, Problems, did_you_mean, first_few
 
 
@@ -89,4 +89,6 @@ def _matches(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
 def vocabulary() -> list[str]:
     """Everyday things that a picture can show: what an attacker with no hint would try."""
     text = files("leakgauge.data").joinpath("vocabulary.txt").read_text(encoding="utf-8")
-    return sorted({word for line in text.splitlines() if not line.startswith("#") for word in cells(line)})
+    return sorted(
+        {word for line in text.splitlines() if not line.startswith("#") for word in split_names(line)}
+    )

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from leakgauge.addresses import cache_folder
 from leakgauge.data.splits import Split, Unlabelled, split_of
-from leakgauge.data.tables import FILE_KEYS, Row, first_value, json_records, plain_key, read_table, whole
+from leakgauge.data.tables import (
+    FILE_KEYS,
+    Row,
+    first_value,
+    json_records,
+    plain_key,
+    read_table,
+    tidy_number,
+)
 from leakgauge.data.walking import folders_in, image_files, is_image_name
 from leakgauge.errors import NO_MULTI_LABEL, InputError, first_few
 from leakgauge.limits import MAX_FILES, check_limit
@@ -63,7 +71,7 @@ class Manifest(NamedTuple):
                 raise InputError(f"{self.path}, {entry.place}: it lacks {lacks}. {FORMS}")
             label = entry.label
             if not self.order:
-                label = spellings.setdefault(label.casefold(), whole(label))
+                label = spellings.setdefault(label.casefold(), tidy_number(label))
             if (other := listed.setdefault(finder.find(entry), label)) != label:
                 problem = f"it lists {entry.file} twice, as {other} and {label}."
                 raise InputError(f"{self.path}, {entry.place}: {problem}")
@@ -139,7 +147,7 @@ def _below_heading(rows: list[Row]) -> tuple[list[str], int, list[Row]]:
 
 
 def _flag(cells: list[str], column: int) -> str:
-    return whole(cells[column]).lower() if column < len(cells) else ""
+    return tidy_number(cells[column]).lower() if column < len(cells) else ""
 
 
 def _one_hot_columns(keys: list[str], rows: list[Row]) -> list[int]:
@@ -168,7 +176,7 @@ class _FileFinder:
         holding = (
             path for path in self.folders if any((path / each.file).is_file() for each in entries[:20])
         )
-        self.usual = next(holding, manifest.parent)  # the folder in which the first entries lie
+        self.image_folder = next(holding, manifest.parent)
 
     def find(self, entry: Entry) -> Path:
         name = Path(entry.file).expanduser() if entry.file.startswith("~/") else Path(entry.file)
@@ -177,16 +185,16 @@ class _FileFinder:
             raise InputError(
                 f"{self.manifest.name} is from a bucket, and its entry {entry.file} leads out of its folder."
             )
-        if is_image_name(entry.file) and (leads_out or (self.usual / name).exists()):
-            return self.usual / name
-        wanted = _folded(whole(name.as_posix()))
+        if is_image_name(entry.file) and (leads_out or (self.image_folder / name).exists()):
+            return self.image_folder / name
+        wanted = _folded(tidy_number(name.as_posix()))
         found = next((listing[wanted] for listing in self._listings if wanted in listing), [])
         if len(found) == 1:
             return found[0]
         if found:
             problem = f"could be {first_few([file.name for file in found])}. Write its whole name"
         elif is_image_name(entry.file):
-            return self.usual / name  # it will be counted as unreadable
+            return self.image_folder / name  # it will be counted as unreadable
         else:
             problem = f"names no image in {first_few([str(folder) for folder in self.folders])}"
         raise InputError(f"{self.manifest}, {entry.place}: {entry.file[:200]!r} {problem}.")

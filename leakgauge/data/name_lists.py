@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from leakgauge.data.tables import Row, is_json, json_values, plain_key, read_lines, read_table, whole
+from leakgauge.data.tables import Row, is_json, json_values, plain_key, read_lines, read_table, tidy_number
 from leakgauge.errors import InputError, Problems, did_you_mean
 from leakgauge.limits import MAX_NAMES, check_limit
 
@@ -34,7 +34,7 @@ def possible_lists(value: str | Sequence[str]) -> list[list[str]]:
     """
     if not isinstance(value, str):
         return [[name.strip() for name in value]]
-    return _read_list(Path(value).expanduser()) if names_a_file(value) else [cells(value)]
+    return _read_list(Path(value).expanduser()) if names_a_file(value) else [split_names(value)]
 
 
 def read_choices(value: str | Sequence[str], known: Sequence[str], option: str) -> list[str]:
@@ -46,7 +46,8 @@ def read_choices(value: str | Sequence[str], known: Sequence[str], option: str) 
     return names
 
 
-def cells(line: str) -> list[str]:
+def split_names(line: str) -> list[str]:
+    """Splits a line at commas, semicolons and tabs. A name in quotes may hold a comma."""
     try:
         found = next(csv.reader([re.sub(r"[;\t\r\n]", ",", line)], skipinitialspace=True))
     except csv.Error as error:
@@ -58,7 +59,9 @@ def _read_list(path: Path) -> list[list[str]]:
     """One name on each line, with or without its output's number; one line of names; or JSON."""
     if is_json(text := "".join(read_lines(path))):
         return [names_from_json(next(json_values(text, path)), path)]
-    rows = [Row(line, [whole(cell) for cell in row if cell]) for line, row in read_table(path, "\t;,").rows]
+    rows = [
+        Row(line, [tidy_number(cell) for cell in row if cell]) for line, row in read_table(path, "\t;,").rows
+    ]
     check_limit(path, len(rows), "lines of names", MAX_NAMES)
     if not rows:
         raise InputError(f"{path} holds no names. Put one name on each line.")
@@ -107,7 +110,7 @@ def _names_in(rows: list[Row], heading: list[str] | None, path: Path) -> list[st
             raise InputError(f"{path}, line {short[0].line}: it has too few values.")
         if len(wanted) < len(keys):
             rows = [Row(line, [cells[n] for n in wanted]) for line, cells in rows]
-    rows = _with_numbers_apart(rows)
+    rows = _split_off_numbers(rows)
     numbered = [len(cells) > 1 and (cells[0].isdecimal() or cells[-1].isdecimal()) for _, cells in rows]
     if not any(numbered):
         return [", ".join(cells) for _, cells in rows]
@@ -117,20 +120,18 @@ def _names_in(rows: list[Row], heading: list[str] | None, path: Path) -> list[st
         raise InputError(f"{path}, line {odd.line}: the file has numbers beside some names only.")
     entries = [cells for _, cells in rows[first:]]
     if all(cells[0].isdecimal() for cells in entries):
-        return _in_order([(cells[0], cells[1:]) for cells in entries], path)
-    return _in_order([(cells[-1], cells[:-1]) for cells in entries], path)
+        return _by_number([(cells[0], cells[1:]) for cells in entries], path)
+    return _by_number([(cells[-1], cells[:-1]) for cells in entries], path)
 
 
-def _with_numbers_apart(rows: list[Row]) -> list[Row]:
+def _split_off_numbers(rows: list[Row]) -> list[Row]:
     """Splits `0 airplane`, `0: airplane` or `airplane 0` into an output's number and its name.
 
     A number stays in the name if the numbers are not consecutive (`5 euro`, `10 euro`), or if most of the
     names would be the same without them.
     """
     for pattern in r"(?P<number>\d+)(?:[:.)]| -)?\s+(?P<name>.+)", r"(?P<name>.+?):?\s+(?P<number>\d+)":
-        matches = [
-            re.fullmatch(pattern, ", ".join(cells)) if not cells[0].isdecimal() else None for _, cells in rows
-        ]
+        matches = [None if row[0].isdecimal() else re.fullmatch(pattern, ", ".join(row)) for _, row in rows]
         for title in range(min(ROWS_ABOVE, len(rows) - 1)):
             found = [match for match in matches[title:] if match and not match["name"].endswith(",")]
             numbers = sorted(int(match["number"]) for match in found)
@@ -143,7 +144,7 @@ def _with_numbers_apart(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _in_order(pairs: list[tuple[str, list[str]]], path: object) -> list[str]:
+def _by_number(pairs: list[tuple[str, list[str]]], path: object) -> list[str]:
     names = {int(number): ", ".join(name) for number, name in pairs if number.isdecimal()}
     if len(names) < len(pairs) or min(names) > 1 or max(names) - min(names) >= len(names):
         raise InputError(f"{path} has numbers that do not count the outputs from 0 or 1, each once.")
@@ -156,10 +157,10 @@ def names_from_json(value: Any, path: object) -> list[str]:
         value = value.get("id2label", value)
     if isinstance(value, dict) and value:
         if all(isinstance(item, int) for item in value.values()):
-            return _in_order([(str(number), [name]) for name, number in value.items()], path)
+            return _by_number([(str(number), [name]) for name, number in value.items()], path)
         pairs = [(key, item[-1:] if isinstance(item, list) else [item]) for key, item in value.items()]
         if all(name and isinstance(name[0], str) for _, name in pairs):
-            return _in_order(pairs, path)
+            return _by_number(pairs, path)
     if isinstance(value, list) and all(isinstance(item, str | int) for item in value):
         return [str(item).strip() for item in value]
     raise InputError(f'{path} must hold names as ["cat", "dog"] or {{"0": "cat", "1": "dog"}}.')

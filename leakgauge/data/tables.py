@@ -97,7 +97,7 @@ def _swallows_rows(lines: list[str], delimiter: str) -> bool:
     return sum(bool(IMAGE_ENDING.search(line)) for line in lines) > 1
 
 
-def whole(cell: str) -> str:
+def tidy_number(cell: str) -> str:
     """Turns `3.0`, as a spreadsheet may write a whole number, into `3`."""
     return re.sub(r"^(\d+)\.0+$", r"\1", cell)
 

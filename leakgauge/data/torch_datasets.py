@@ -72,12 +72,12 @@ def read_live_data(datasets: dict[str, Any]) -> LiveData:
             transforms.append(source.base.transform)
         sources.append(bare or source)
 
-    ready = [source for source in sources if _is_ready_tensor(source.item(source.rows[0])[0])]
+    ready = [source for source in sources if _is_model_input(source.item(source.rows[0])[0])]
     if ready and len(ready) < len(datasets):
         raise InputError("data and test_data must both give images, or both give the model's input tensors.")
     normalisation = _infer_normalisation(ready) if ready else None
     for source in sources:
-        splits[source.option] = _from_files(source) or _written_out(source, normalisation)
+        splits[source.option] = _from_files(source) or _write_images(source, normalisation)
     return LiveData(splits, transforms, normalisation)
 
 
@@ -126,7 +126,7 @@ def _from_files(source: _Source) -> Split | None:
     return replace(split_of(files, names), scanned=(Path(base.root),))
 
 
-def _is_ready_tensor(image: Any) -> bool:
+def _is_model_input(image: Any) -> bool:
     return not isinstance(image, Image.Image) and torch.as_tensor(image).is_floating_point()
 
 
@@ -145,7 +145,7 @@ def _infer_normalisation(sources: list[_Source]) -> Normalisation:
     return tuple((-low / span).tolist()), tuple((1 / span).tolist())
 
 
-def _written_out(source: _Source, normalisation: Normalisation | None) -> Split:
+def _write_images(source: _Source, normalisation: Normalisation | None) -> Split:
     """Writes the data set's images as PNG files to a private temporary folder."""
 
     def picture(image: Any) -> Image.Image:

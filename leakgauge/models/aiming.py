@@ -12,7 +12,7 @@ from torch import nn
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, first_few
 from leakgauge.models.device import seeded
-from leakgauge.models.network import by_place, probe_images
+from leakgauge.models.network import as_tokens, probe_images
 from leakgauge.models.target import Target
 
 LAYER_PROBES = 16
@@ -30,7 +30,7 @@ def at_layer(target: Target, name: str, outputs: Sequence[int]) -> Target:
     def nudged(_: nn.Module, inputs: Any, output: Any) -> Any:
         nonlocal nudge
         first = output[0] if isinstance(output, tuple) else output
-        nudge = torch.zeros(by_place(first).shape[2], requires_grad=True)
+        nudge = torch.zeros(as_tokens(first).shape[2], requires_grad=True)
         moved = first + (nudge[:, None, None] if first.ndim == 4 else nudge)
         return (moved, *output[1:]) if isinstance(output, tuple) else moved
 

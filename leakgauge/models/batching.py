@@ -24,7 +24,7 @@ def images_in_a_pass(size: Size, device: torch.device) -> int:
     return batch_on(device, max(1, min(256, 2**20 // (size[0] * size[1]))))
 
 
-class Halving:
+class HalvingBatch:
     """Calls some work with a batch size, which it halves for good whenever the GPU runs out of memory."""
 
     def __init__(self, size: int) -> None:
@@ -46,7 +46,7 @@ class Halving:
 
 def in_batches[T](count: int, size: int, description: str, work: Callable[[slice], T]) -> list[T]:
     """Calls `work` on consecutive slices that cover `count` rows, under a progress bar."""
-    halving, results, done = Halving(min(size, count)), [], 0
+    halving, results, done = HalvingBatch(min(size, count)), [], 0
 
     def next_batch(rows: int) -> T:
         return work(slice(done, min(done + rows, count)))

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from leakgauge.access import Access
 from leakgauge.data.images import Size
-from leakgauge.data.name_lists import cells, names_from_json
+from leakgauge.data.name_lists import names_from_json, split_names
 from leakgauge.errors import InputError, first_line
 from leakgauge.limits import MAX_OUTPUTS, check_limit
 from leakgauge.models.target import LEAST_LOG_CHANCE
@@ -164,7 +164,7 @@ def _names_in(metadata: dict[str, str]) -> list[str] | None:
         return None
     check_limit("The list of class names", len(text), "characters", 100 * MAX_OUTPUTS)
     if text[0] not in "[{":
-        return cells(text)
+        return split_names(text)
     try:
         return names_from_json(json.loads(json.dumps(ast.literal_eval(text))), "its metadata")
     except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:  # --labels can still name them

@@ -137,8 +137,11 @@ def _module_parts(
         if isinstance(value, ModuleType) and names is not None:
             if value is not module and value not in above:
                 parts += _module_parts(value, names, (*above, module))
-        elif _is_users_function(value) if is_library else not name.startswith("__"):
-            parts += [name, value]  # in a library, it is one that the user has patched in
+            continue
+        # Of a library's attributes, only the functions that the user has patched in count.
+        counts = _is_users_function(value) if is_library else not name.startswith("__")
+        if counts:
+            parts += [name, value]
     return parts
 
 

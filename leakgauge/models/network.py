@@ -16,8 +16,8 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
     luma: Tensor
-    directions: Tensor | None
-    layer_directions: Tensor
+    directions: Tensor | None  # replaces the last layer's weights; see `aiming.with_decoys`
+    layer_directions: Tensor  # maps the channels of `layer` to outputs; see `aiming.at_layer`
 
     def __init__(self, module: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
@@ -26,8 +26,8 @@ class Network(nn.Module):
         self.layer: str | None = None  # an inner layer that stands in for the outputs
         self.part = 0  # which of the tensors that the module returns holds the scores
         self.preprocessing = preprocessing
-        self.probabilities = False
-        self.read_head = False
+        self.probabilities = False  # whether the scores are probabilities, which must become logits
+        self.read_head = False  # whether to take the logits from the last layer, before a softmax or sigmoid
         self.dtype = torch.float32
         self.layout = torch.contiguous_format
         for name, values in ("mean", preprocessing.mean), ("std", preprocessing.std), ("luma", LUMA):
@@ -41,7 +41,7 @@ class Network(nn.Module):
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=layout)
 
-    def returned_parts(self, images: Tensor) -> list[Tensor]:
+    def raw_outputs(self, images: Tensor) -> list[Tensor]:
         """Each floating-point tensor in the module's answer, as (n, values)."""
         if len(self.mean) == 1:
             images = (images * self.luma).sum(1, keepdim=True)
@@ -55,17 +55,17 @@ class Network(nn.Module):
         per_image = [part for part in floats if part.ndim > 0 and part.numel() >= len(images)]
         return [part.float().reshape(len(images), -1) for part in per_image]
 
-    def returned(self, images: Tensor) -> Tensor:
+    def raw_scores(self, images: Tensor) -> Tensor:
         """The scores as the module returns them, which may be probabilities."""
-        return self.returned_parts(images)[self.part]
+        return self.raw_outputs(images)[self.part]
 
     def forward(self, images: Tensor) -> Tensor:
         if self.layer is None:
             return self._logits(images)
         seen: list[Tensor] = []
         layer = self.module.get_submodule(self.layer)
-        with layer.register_forward_hook(lambda *call: seen.append(by_place(call[2]).mean(1))):
-            self.returned(images)
+        with layer.register_forward_hook(lambda *call: seen.append(as_tokens(call[2]).mean(1))):
+            self.raw_scores(images)
         return seen[-1] @ self.layer_directions.T
 
     def _logits(self, images: Tensor) -> Tensor:
@@ -73,18 +73,19 @@ class Network(nn.Module):
             seen: list[Tensor] = []
             head = self.module.get_submodule(self.head)
             with head.register_forward_hook(lambda _, inputs, output: seen.extend((inputs[0], output))):
-                self.returned(images)
+                self.raw_scores(images)
             features, logits = (pooled(tensor.float(), head) for tensor in seen[-2:])
             if self.directions is not None:
                 return features @ self.directions.T
         else:
-            logits = self.returned(images)
+            logits = self.raw_scores(images)
             if self.probabilities:
                 logits = logits.logit(1e-7) if logits.shape[1] == 1 else logits.clamp_min(1e-30).log()
-        return torch.cat([-logits, logits], 1) / 2 if logits.shape[1] == 1 else logits
+        is_binary = logits.shape[1] == 1  # a single score stands for two classes
+        return torch.cat([-logits, logits], 1) / 2 if is_binary else logits
 
 
-def by_place(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+def as_tokens(output: Tensor | tuple[Tensor, ...]) -> Tensor:
     """Reshapes a convolution's planes or a transformer's tokens to (n, places, channels)."""
     tensor = (output[0] if isinstance(output, tuple) else output).float()
     return (tensor.movedim(1, -1) if tensor.ndim == 4 else tensor[:, None]).flatten(1, -2)

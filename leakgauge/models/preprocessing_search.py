@@ -19,7 +19,7 @@ from leakgauge.data.resizing import Interpolation, Mode
 from leakgauge.models.accelerate import accelerate
 from leakgauge.models.device import seeded
 from leakgauge.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, per_channel
-from leakgauge.models.target import Target, revealed
+from leakgauge.models.target import Target, visible_output
 
 SIDES = (224, 32, 64, 28, 48, 96, 112, 128, 160, 256, 299)
 MAX_OWN_SIDE = 512  # larger photos are hardly ever fed as they are
@@ -185,7 +185,7 @@ class _Search:
             for candidate in alike:
                 pixels, network = candidate.pixels(photos), model.fed(candidate).network.to(self.device)
                 try:
-                    logits = revealed(network(pixels.to(self.device)), model.access).cpu()
+                    logits = visible_output(network(pixels.to(self.device)), model.access).cpu()
                     runs = logits.shape == (len(photos), model.outputs) and bool(logits.isfinite().all())
                 except Exception:  # the user's code fails in its own way on a size that it does not take
                     runs = False

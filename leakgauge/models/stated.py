@@ -37,11 +37,11 @@ class Stated:
             found = replace(found, transform=self.transformed.transform, as_stored=self.transformed.as_stored)
         given = {name: getattr(self, name) for name in SETTINGS if getattr(self, name) is not None}
         if found.transform and any(given[name] != getattr(found, name) for name in GEOMETRY if name in given):
-            found = replace(found, transform=None)
-        if found.is_guess("size") and given.get("size", self.fallback_size or found.size) != found.size:
-            # The library's crop goes with its own size.
+            found = replace(found, transform=None)  # it resizes in another way than the options ask for
+        wanted_size = self.size or self.fallback_size or found.size
+        if found.is_guess("size") and wanted_size != found.size:  # the library's crop suits only its own size
             found = replace(found, size=self.fallback_size or found.size, crop_share=1.0)
-        if self.mean or self.std:
+        if self.mean or self.std:  # one of them fixes both, so that the search changes neither
             given = {"mean": found.mean, "std": found.std} | given
         if self.resize in ("squash", "pad") and self.resize != found.resize:
             found = replace(found, crop_share=1.0)

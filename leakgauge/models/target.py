@@ -24,7 +24,7 @@ from leakgauge.models.preprocessing import Preprocessing
 LEAST_LOG_CHANCE = -30.0  # for every output but the chosen one, where only labels are seen
 
 
-def revealed(logits: Tensor, access: Access) -> Tensor:
+def visible_output(logits: Tensor, access: Access) -> Tensor:
     """What an attacker with this access sees: the logits, log-probabilities, or only the top label."""
     if access == "labels":
         return torch.full_like(logits, LEAST_LOG_CHANCE).scatter(1, logits.argmax(1, keepdim=True), 0)
@@ -69,7 +69,7 @@ class Target:
 
         def read(rows: slice) -> tuple[Tensor, Tensor]:
             pixels = self.preprocessing.pixels(pick(pictures, rows)).to(device)
-            logits = revealed(network(pixels), self.access).cpu()
+            logits = visible_output(network(pixels), self.access).cpu()
             return logits, seen.pop().float().cpu() if seen else logits
 
         with torch.no_grad(), ExitStack() as hooks:
@@ -120,7 +120,7 @@ def make_target(
             f"{name} does not run on {preprocessing.channels}-channel images of {height}×{width} pixels: "
             f"{first_line(error)} Check --size, and give --mean and --std one value for each channel."
         ) from error
-    network.part = _scores_among(parts, layers, classes, name)
+    network.part = _index_of_scores(parts, layers, classes, name)
     returned = parts[network.part]
     if not returned.isfinite().all():
         raise InputError(f"{name} returns NaN or infinite scores. Its training may have diverged.")
@@ -170,12 +170,12 @@ def _probe(network: Network, preprocessing: Preprocessing) -> tuple[list[Tensor]
         for path, layer in network.module.named_modules():
             if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1)):
                 hooks.enter_context(layer.register_forward_hook(partial(note, path)))
-        if not (parts := network.returned_parts(probe_images(preprocessing.size))):
+        if not (parts := network.raw_outputs(probe_images(preprocessing.size))):
             raise ValueError("it returns no tensor of scores.")
     return parts, calls
 
 
-def _scores_among(parts: list[Tensor], layers: list[_LayerCall], classes: int | None, name: str) -> int:
+def _index_of_scores(parts: list[Tensor], layers: list[_LayerCall], classes: int | None, name: str) -> int:
     """Which tensor holds the class scores, where features or a projection come with them."""
     widths = [part.shape[1] for part in parts]
     if classes in widths:
@@ -210,4 +210,4 @@ def _stays_within_0_and_1(network: Network, preprocessing: Preprocessing, return
     if list(network.parameters()):  # a black box may take real pixels only
         harsh = 1000 * (harsh - 0.5)
     with seeded(0):
-        return within(network.returned(harsh).nan_to_num())
+        return within(network.raw_scores(harsh).nan_to_num())

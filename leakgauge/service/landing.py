@@ -65,7 +65,7 @@ def find_checkpoints(place: Place) -> list[Checkpoint]:
     for folder, entries in folders.items():
         weights = files.matching(entries, files.WEIGHTS)
         if weights and any(name in entries for name in files.CONFIGS):
-            names = weights + files.matching(entries, files.SETTINGS)
+            names = weights + files.matching(entries, files.SETTINGS_FILES)
             found.append(Checkpoint(place, f"{folder}/", tuple(entries[name] for name in names)))
             continue
         for name, entry in entries.items():

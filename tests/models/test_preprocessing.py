@@ -36,7 +36,7 @@ PHOTOS = [photo(301, 450), photo(500, 333)]
 
 def model_input(preprocessing):
     """What reaches the module."""
-    return Network(torch.nn.Identity(), preprocessing).returned(preprocessing.pixels(PHOTOS))
+    return Network(torch.nn.Identity(), preprocessing).raw_scores(preprocessing.pixels(PHOTOS))
 
 
 def expected(transform):

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from leakgauge.models.checkpoints.files import SETTINGS, WEIGHTS, matching
+from leakgauge.models.checkpoints.files import SETTINGS_FILES, WEIGHTS, matching
 from leakgauge.models.checkpoints.source import REVISION_FILE, carried_folder, locate
 
 
@@ -15,7 +15,7 @@ def download_judges(names: list[str], folder: Path) -> list[Path]:
         if not source.local:
             copy.mkdir(parents=True, exist_ok=True)
             (copy / REVISION_FILE).unlink(missing_ok=True)
-            for name in matching([file.name for file in source.folder().iterdir()], SETTINGS + WEIGHTS):
+            for name in matching([file.name for file in source.folder().iterdir()], SETTINGS_FILES + WEIGHTS):
                 shutil.copyfile(source.folder() / name, copy / name)
             (copy / REVISION_FILE).write_text(source.revision)  # last, so that it marks a whole copy
             copies.append(copy)

@@ -14,7 +14,7 @@ CHECKPOINT_SUFFIXES = {".bin", ".ckpt", ".onnx", ".pt", ".pt2", ".pth", ".safete
 SHARD = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=\.)")
 MAX_GRAPH_BYTES = 2**28  # a larger ONNX file holds its weights itself
 ADAPTER_CONFIG, MODEL_CONFIG = CONFIGS = ("adapter_config.json", "config.json")
-SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
+SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 # In order of preference.
 WEIGHTS = ["adapter_model.safetensors", "adapter_model.bin", "model*.safetensors", "pytorch_model*.bin"]
 

@@ -157,7 +157,9 @@ def _processor_preprocessing(processor: Any, source: Source) -> Preprocessing:
     resize: Mode = "crop" if size.get("shortest_edge") else "squash"
     share = found.size[0] / (size.get("shortest_edge") or size.get("height") or found.size[0])
     if crop_pct := getattr(processor, "crop_pct", None):  # ConvNeXt's, which squashes from 384 pixels up
-        resize, share = ("squash", 1) if resize == "crop" and found.size[0] >= 384 else (resize, crop_pct)
+        share = crop_pct
+        if resize == "crop" and found.size[0] >= 384:
+            resize, share = "squash", 1
     resample = getattr(processor, "resample", 2)
     interpolation = PILLOW_FILTERS[resample] if isinstance(resample, int) else "bilinear"
     return replace(found, resize=resize, crop_share=min(1.0, share), interpolation=interpolation)

@@ -89,7 +89,8 @@ class _Reader:
         def take(count: int | None = None) -> list[Any]:
             """That many values off the stack, or all since the last mark."""
             start = marks.pop() if count is None else len(stack) - count
-            taken, stack[start:] = stack[start:], []
+            taken = stack[start:]
+            del stack[start:]
             return taken
 
         for instruction, argument, _ in pickletools.genops(self.file):  # type: ignore[arg-type]

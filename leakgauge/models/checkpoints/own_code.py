@@ -30,11 +30,11 @@ class _UserImports:
 
     def _holds(self, name: str) -> bool:
         spec = getattr(sys.modules[name], "__spec__", None)
-        places = list(filter(None, [spec.origin, *(spec.submodule_search_locations or [])])) if spec else []
+        places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
         tops = [folder / name.partition(".")[0] for folder in self.folders]
-        return name.startswith("leakgauge_arch_") or any(
-            Path(place).is_relative_to(top) or place == f"{top}.py" for place in places for top in tops
-        )
+        pairs = itertools.product(filter(None, places), tops)
+        is_inside = any(Path(place).is_relative_to(top) or place == f"{top}.py" for place, top in pairs)
+        return is_inside or name.startswith("leakgauge_arch_")
 
 
 _LAST = _UserImports()

@@ -22,7 +22,7 @@ from leakgauge.errors import InputError, first_few, first_line, unsupported_kind
 from leakgauge.models.checkpoints.files import (
     ADAPTER_CONFIG,
     MODEL_CONFIG,
-    SETTINGS,
+    SETTINGS_FILES,
     WEIGHTS,
     is_old_format,
     makes_a_model,
@@ -124,7 +124,7 @@ class Source:
             return
         with tempfile.TemporaryDirectory() as name:
             torch.save(read_checkpoint(self.weights_file()).weights, Path(name, "pytorch_model.bin"))
-            for file in matching(_names(self.folder()), [*SETTINGS, CODE]):
+            for file in matching(_names(self.folder()), [*SETTINGS_FILES, CODE]):
                 if not file.endswith(".index.json"):
                     shutil.copyfile(self.folder() / file, Path(name, file))
             yield replace(self, local=Path(name))
@@ -179,7 +179,7 @@ def _locate_folder(folder: Path, name: str) -> Source:
         if (folder / MODEL_CONFIG).exists() and any(folder.glob("diffusion_pytorch_model*")):
             raise unsupported_kind(name, "part of a diffusion model")
         raise InputError(f"{folder} is not a model folder: it needs config.json and the weights.")
-    own = sorted(file for pattern in [*SETTINGS, *WEIGHTS, CODE] for file in folder.glob(pattern))
+    own = sorted(file for pattern in [*SETTINGS_FILES, *WEIGHTS, CODE] for file in folder.glob(pattern))
     revision = digest_of([(file.name, file_digest(file)) for file in own])
     return Source(folder.resolve().name, revision, folder.absolute(), _config_name(_names(folder)))
 
@@ -257,7 +257,7 @@ def _download(repo: str, revision: str, code: bool = False) -> Path:
     files = hub.list_repo_files(repo, revision=revision)
     paths = _paths_by_name(_weights_folder(files, repo), files)
     weights = next(pattern for pattern in WEIGHTS if matching(paths, [pattern]))
-    wanted = matching(paths, [*SETTINGS, weights, CODE] if code else [*SETTINGS, weights])
+    wanted = matching(paths, [*SETTINGS_FILES, weights, CODE] if code else [*SETTINGS_FILES, weights])
     console.print(f"  Downloading {repo}")
     if console.is_terminal:
         hub.utils.enable_progress_bars()

@@ -12,7 +12,7 @@ from leakgauge.models.batching import batch_on, in_batches
 from leakgauge.models.checkpoints.source import Source
 from leakgauge.models.device import fast_dtype
 from leakgauge.models.judges.coarse_encoder import CoarseEncoder, is_smolvlm
-from leakgauge.models.vlm.encoder import SEEN, Remembering
+from leakgauge.models.vlm.encoder import SEEN, CachedEncoder
 from leakgauge.models.vlm.local import chat_text, use_one_tile
 
 REQUEST = "Write a short caption."
@@ -71,7 +71,7 @@ class Captioner:
                 labels[:, : len(asked)].masked_fill_(labels[:, : len(asked)] == asked, NOT_SCORED)
             return self.model(**inputs, labels=labels.to(self.model.device)).loss
 
-        Remembering(self.model.get_encoder("image"))
+        CachedEncoder(self.model.get_encoder("image"))
         writer = getattr(self.model, "text_decoder", None) or self.model.get_decoder()
         try:
             return list(train_lora(self.model, [writer], loss, len(pictures), epochs, seed))[-1]

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from leakgauge.data.images import Chosen, Pictures, channel_tensor, pick, to_tensor
+from leakgauge.data.images import Pictures, Selection, channel_tensor, pick, to_tensor
 from leakgauge.models.batching import batch_on, embed_in_batches, in_batches
 from leakgauge.models.checkpoints.architectures import find_architecture
 from leakgauge.models.checkpoints.source import Source
@@ -109,7 +109,7 @@ class FineTunedEvaluator:
     ) -> State:
         """One pass over `steps` batches, drawn from the pictures in random order, at a tenth of the rate."""
         rows = np.resize(np.random.default_rng(0).permutation(len(pictures)), steps * self.BATCH).tolist()
-        drawn, drawn_labels = Chosen(pictures, rows), [labels[row] for row in rows]
+        drawn, drawn_labels = Selection(pictures, rows), [labels[row] for row in rows]
         return self._fit(self._restore(state), drawn, drawn_labels, 1, 0.1, device)
 
     @torch.no_grad()

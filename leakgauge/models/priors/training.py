@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from leakgauge.data.images import Pictures
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError
-from leakgauge.models.batching import Halving
+from leakgauge.models.batching import HalvingBatch
 from leakgauge.models.checkpoints.state_dicts import Weights
 from leakgauge.models.device import mixed_precision, seeded
 from leakgauge.models.preprocessing import Preprocessing
@@ -106,7 +106,7 @@ def fit_gan(
         learn(of_generator, loss)
         return loss
 
-    halving = Halving(BATCH)
+    halving = HalvingBatch(BATCH)
     for stage in track(range(done, math.ceil(recipe.steps / STEPS_IN_A_STAGE)), "Training the prior"):
         with seeded(seed_of(recipe.seed, stage), device):
             for step in range(stage * STEPS_IN_A_STAGE, min((stage + 1) * STEPS_IN_A_STAGE, recipe.steps)):
@@ -118,7 +118,9 @@ def fit_gan(
         save(snapshot(state, optimiser, stage + 1))
     with seeded(recipe.seed, device):
         latents = torch.randn(2048, LATENTS, device=device)
-        Halving(128)(lambda size: torch.optim.swa_utils.update_bn(latents.split(size), kept["generator"]))
+        HalvingBatch(128)(
+            lambda size: torch.optim.swa_utils.update_bn(latents.split(size), kept["generator"])
+        )
     return {name: value.cpu() for name, value in kept.state_dict().items()}
 
 

@@ -12,7 +12,7 @@ from leakgauge.data.images import Pictures, pick
 from leakgauge.data.views import Views, warp
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError
-from leakgauge.models.batching import Halving
+from leakgauge.models.batching import HalvingBatch
 from leakgauge.models.checkpoints.state_dicts import Weights
 from leakgauge.models.device import mixed_precision, seeded
 from leakgauge.models.network import Network
@@ -62,7 +62,7 @@ def fit(
     views = Views(degrees=0, span=(0.75, 1.05), shift=0.2, flip=recipe.flip)
     # Even batches: batch norm cannot train on a last batch of one image.
     per_epoch = max(1, len(pictures) // recipe.batch_size)
-    halving = Halving(math.ceil(len(pictures) / per_epoch))
+    halving = HalvingBatch(math.ceil(len(pictures) / per_epoch))
     for epoch in range(done, recipe.epochs):
         with seeded(seed_of(recipe.seed, epoch), device):
             order = torch.randperm(len(pictures)).tensor_split(per_epoch)

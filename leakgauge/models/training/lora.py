@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from leakgauge.digests import seed_of
-from leakgauge.models.batching import Halving
+from leakgauge.models.batching import HalvingBatch
 from leakgauge.models.device import mixed_precision, seeded
 from leakgauge.progress import track
 
@@ -52,7 +52,7 @@ def train_lora(
         {"params": [value for name, value in trained.items() if "lora_" not in name], "lr": FULL_RATE},
     ]
     optimiser = torch.optim.AdamW(groups, fused=True)
-    halving = Halving(BATCH)
+    halving = HalvingBatch(BATCH)
 
     def backward(rows: Tensor, at_once: int) -> None:
         optimiser.zero_grad()

@@ -16,7 +16,7 @@ from leakgauge.models.checkpoints.reading import weights_digest
 SEEN: MutableMapping[str, Any] = {}
 
 
-class Remembering:
+class CachedEncoder:
     """Replaces a frozen encoder's `forward` with one that caches each image's output in `SEEN`."""
 
     def __init__(self, encoder: nn.Module, is_adapted: Callable[[], bool] = lambda: False) -> None:

@@ -16,7 +16,7 @@ from leakgauge.errors import InputError
 from leakgauge.models.checkpoints.adapters import attach_adapter
 from leakgauge.models.device import fast_dtype
 from leakgauge.models.vlm import MAX_TOKENS
-from leakgauge.models.vlm.encoder import Remembering
+from leakgauge.models.vlm.encoder import CachedEncoder
 from leakgauge.models.vlm.weights import VLMWeights
 
 MAX_BATCH = 20
@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
 
     logits: Tensor  # (positions, vocabulary)
     tokens: Tensor  # (positions,): the token that really comes next
-    slices: dict[str, Tensor]  # the positions of img, inst and desp
+    slices: dict[str, Tensor]  # the positions of the image (img), instruction (inst) and description (desp)
 
 
 class VLM:
@@ -65,7 +65,7 @@ class VLM:
             encoder = self.model.get_encoder("image")
             touched = any(".default" in key for key in encoder.state_dict())  # peft's name for an adapter
             own = weakref.proxy(self)
-            self.encoder = Remembering(encoder, lambda: touched and own.adapter_on)
+            self.encoder = CachedEncoder(encoder, lambda: touched and own.adapter_on)
 
         probes = [self.inputs([Image.new("RGB", size)], "?") for size in ((300, 300), (900, 500))]
         lengths = {probe["input_ids"].shape[1] for probe in probes}
@@ -122,7 +122,8 @@ class VLM:
         writer = getattr(self.model, "language_model", self.model)
         ends = getattr(writer, "generation_config", self.model.generation_config).eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
-        rows = written[:, 1 if self._has_text_encoder else inputs["input_ids"].shape[1] :].tolist()
+        start = 1 if self._has_text_encoder else inputs["input_ids"].shape[1]  # of the answer
+        rows = written[:, start:].tolist()
         return [row[: next((n + 1 for n, token in enumerate(row) if token in ends), None)] for row in rows]
 
     def text(self, answers: list[Tokens]) -> list[str]:
