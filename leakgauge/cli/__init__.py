@@ -24,10 +24,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 Result = Annotated[str, typer.Argument(help="A result.json, its folder, or an id from `leakgauge history`.")]
-StoreFlag = Annotated[
-    str | None, typer.Option(metavar="DIR", help=AuditOptions.model_fields["store"].description)
-]
-ConfigFlag = Annotated[str | None, typer.Option(metavar="FILE", help="A YAML file that names the store.")]
+
+
+def _flag(metavar: str, text: str | None) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+HELP = {name: field.description for name, field in AuditOptions.model_fields.items()}
+StoreFlag = Annotated[str | None, _flag("DIR", HELP["store"])]
+ConfigFlag = Annotated[str | None, _flag("FILE", "A YAML file that names the store.")]
 
 
 @app.command()
@@ -53,12 +58,10 @@ def study(
     file: Annotated[
         str, typer.Argument(help="A YAML file of audit options, with a `grid` of those to vary.")
     ],
-    data: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Overrides the file's, as do the rest.")
-    ] = None,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="Receives the report and study.csv.")] = None,
+    data: Annotated[str | None, _flag("DIR", "Overrides the file's, as do the rest.")] = None,
+    out: Annotated[str | None, _flag("DIR", "Receives the report and study.csv.")] = None,
     store: StoreFlag = None,
-    device: Annotated[str | None, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = None,
+    device: Annotated[str | None, _flag("NAME", "auto, cpu, cuda or cuda:N.")] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Only check the file, and count its audits.")
     ] = False,
@@ -76,7 +79,7 @@ def study(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Receives the report.")] = Path("leakgauge-demo"),
+    out: Annotated[Path, _flag("DIR", "Receives the report.")] = Path("leakgauge-demo"),
 ) -> None:
     """Draw some shapes, train a small model on them, and audit it."""
     from leakgauge.data.shapes import draw_dataset
@@ -101,17 +104,10 @@ def serve(**options: Any) -> None:
 def report(
     result: Result,
     out: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE", help="By default report.html beside the result, or report-redacted.html."
-        ),
+        str | None, _flag("FILE", "By default report.html beside the result, or report-redacted.html.")
     ] = None,
-    redact: Annotated[
-        bool, typer.Option("--redact", help=AuditOptions.model_fields["redact"].description)
-    ] = False,
-    marking: Annotated[
-        str | None, typer.Option(help=AuditOptions.model_fields["marking"].description)
-    ] = None,
+    redact: Annotated[bool, typer.Option("--redact", help=HELP["redact"])] = False,
+    marking: Annotated[str | None, typer.Option(help=HELP["marking"])] = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
 ) -> None:
@@ -121,10 +117,8 @@ def report(
 
     with exit_codes():
         store = _store(store, config)
-        stored, folder = (
-            history.read_result(result, store),
-            split_address(history.result_address(result, store))[0],
-        )
+        stored = history.read_result(result, store)
+        folder = split_address(history.result_address(result, store))[0]
         # The history stays as it was written.
         stem = result if history.AUDIT_ID.fullmatch(result) else f"{folder.address}/report"
         out = out or (f"{stem}-redacted.html" if redact else f"{stem}.html")
@@ -168,9 +162,7 @@ def history(
 @app.command()
 def download(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Pass it as --judges on the other machine.")],
-    config: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A YAML file that names other judges.")
-    ] = None,
+    config: Annotated[str | None, _flag("FILE", "A YAML file that names other judges.")] = None,
 ) -> None:
     """Download all the judges into a folder, to carry to a machine without a network."""
     from leakgauge.models.checkpoints.downloads import download_judges
@@ -196,15 +188,11 @@ def prune(
 
     with exit_codes():
         found = pruning.prune(open_place(_store(store, config)), older_than, models, dry_run)
-        titles = (
-            "Would free" if dry_run else "Freed",
-            "Kept as recent (--older-than)",
-            "Kept as models (--models)",
-        )
+        freed = "Would free" if dry_run else "Freed"
+        titles = freed, "Kept as recent (--older-than)", "Kept as models (--models)"
         for title, entries in zip(titles, found, strict=True):
-            typer.echo(
-                f"{title}: {filesize.decimal(sum(entry.size for entry in entries))} in {len(entries)} files"
-            )
+            size = filesize.decimal(sum(entry.size for entry in entries))
+            typer.echo(f"{title}: {size} in {len(entries)} files")
 
 
 def _options(**given: str | None) -> ServeOptions:

@@ -25,15 +25,13 @@ def exit_codes() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        console.print(
-            f"{len(error.args)} problems:" if len(error.args) > 1 else "A problem:", style="bold red"
-        )
+        heading = f"{len(error.args)} problems:" if len(error.args) > 1 else "A problem:"
+        console.print(heading, style="bold red")
         for problem in error.args:
             console.print(f"- {printable(problem)}", soft_wrap=True)
         raise typer.Exit(2) from None
     except Exception as error:
-        console.print(
-            f"The run could not finish. {type(error).__name__}: {first_line(error)}", style="bold red"
-        )
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        console.print(f"The run could not finish. {cause}", style="bold red")
         console.print("Finished steps are stored, so the same command goes on from here.")
         raise typer.Exit(3) from None

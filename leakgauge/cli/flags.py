@@ -39,15 +39,15 @@ def flags_from(options: type[CommonOptions]) -> Callable[[Callable[..., None]], 
             "rich_help_panel": panel,
             "show_default": shown,
         }
+        kind: type
         if name == "model":
-            parameters.append(parameter(name, str, typer.Argument(metavar="MODEL", help=field.description)))
+            kind, info = str, typer.Argument(metavar="MODEL", help=field.description)
         elif field.annotation in (bool, bool | None):
             switch = f"{flag(name)}/{flag('no_' + name)}" if field.default is not False else flag(name)
-            parameters.append(parameter(name, bool, typer.Option(switch, **settings)))
+            kind, info = bool, typer.Option(switch, **settings)
         else:
-            parameters.append(
-                parameter(name, str, typer.Option(flag(name), metavar=extra["metavar"], **settings))
-            )
+            kind, info = str, typer.Option(flag(name), metavar=extra["metavar"], **settings)
+        parameters.append(parameter(name, kind, info))
     parameters.append(parameter("config", str, config))
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,15 +12,7 @@ from leakgauge.addresses import data_folder, normalise
 from leakgauge.config.fields import option
 from leakgauge.config.kinds import ClassifierOptions, ClassifierTrainingOptions, VisionLanguageOptions
 from leakgauge.config.sections import InversionOptions, JudgeOptions, MembershipOptions
-from leakgauge.config.values import (
-    Address,
-    Limits,
-    LocalCode,
-    Named,
-    Names,
-    Scheduler,
-    Url,
-)
+from leakgauge.config.values import Address, Limits, LocalCode, Named, Names, Scheduler, Url
 
 
 def default_store() -> str:

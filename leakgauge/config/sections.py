@@ -3,15 +3,7 @@
 from typing import Literal
 
 from leakgauge.config.fields import Options, option
-from leakgauge.config.values import (
-    Address,
-    Bands,
-    GanSide,
-    MembershipBands,
-    Named,
-    Names,
-    Weights,
-)
+from leakgauge.config.values import Address, Bands, GanSide, MembershipBands, Named, Names, Weights
 
 
 class InversionOptions(Options):

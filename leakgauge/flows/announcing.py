@@ -66,7 +66,8 @@ def announce(result: AuditResult, store: Place) -> None:
     served, out = Variable.get(reports_variable(store)), f"{result.options['out']}/report.html"
     link = f"{served}/{result.id}" if served else _link(out)
     tags = {*flow_run.tags, model_tag(name), f"verdict:{result.verdict}"}
-    tags |= {"gate:passed" if result.gate.passed else "gate:failed"} if result.gate else set()
+    if result.gate:
+        tags.add("gate:passed" if result.gate.passed else "gate:failed")
     with get_client(sync_client=True) as client:
         client.update_flow_run(flow_run.id, name=f"{subject} · {result.verdict}", tags=sorted(tags))
     key = _key(name)
@@ -77,13 +78,6 @@ def announce(result: AuditResult, store: Place) -> None:
     where = None if result.options["redact"] else f"Written to {plain(out)}"
     create_link_artifact(link, "Open the report", key=f"{key}-report", description=where)
     if result.earlier and SEVERITY[result.verdict] > SEVERITY[(last := result.earlier[0]).verdict]:
-        emit_event(
-            WORSE_EVENT,
-            resource={"prefect.resource.id": f"leakgauge.model.{key}", "prefect.resource.name": name},
-            payload={
-                "verdict": result.verdict,
-                "previous": last.verdict,
-                "differs": last.differs,
-                "report": link,
-            },
-        )
+        model = {"prefect.resource.id": f"leakgauge.model.{key}", "prefect.resource.name": name}
+        news = {"verdict": result.verdict, "previous": last.verdict, "differs": last.differs, "report": link}
+        emit_event(WORSE_EVENT, resource=model, payload=news)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -87,12 +88,9 @@ class DaskCluster:
 
         workers, flying = self._workers(store), {}
         for place, call in enumerate(calls, 1):
-            _Packer(parcel := io.BytesIO(), store, lambda folder: self._carried(folder, store)).dump(
-                (call, store, self.device)
-            )
-            future = self.runner.submit(
-                as_task(_work, call.step.name), {"parcel": parcel.getvalue(), "redact": redact}
-            )
+            parcel, task = io.BytesIO(), as_task(_work, call.step.name)
+            _Packer(parcel, store, partial(self._carried, store=store)).dump((call, store, self.device))
+            future = self.runner.submit(task, {"parcel": parcel.getvalue(), "redact": redact})
             flying[future.wrapped_future] = future
             while len(flying) > (2 * workers if place < len(calls) else 0):
                 with _out_of_turn(), self.runner.client.as_current():

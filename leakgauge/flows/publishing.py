@@ -55,12 +55,14 @@ def write_audit(result: AuditResult, answers: list[Answer], folder: Path, store:
     """The store may have more readers than the folder, so no real image goes to its history."""
 
     def save_images(real: bool) -> None:
-        for attack in result.inversion.attacks if result.inversion else []:
+        """The reconstructions of the attacks that may show real images, or of the others."""
+        for attack in (attack for attack in attacks if attack.may_show_real_images == real):
             made = reconstructions[attack.name]
-            for place, entry in enumerate(classes if attack.may_show_real_images == real else []):
+            for place, entry in enumerate(classes):
                 for n, row in enumerate(np.flatnonzero(made.groups == place).tolist()):
                     _save(made[row], folder, f"{attack.folder}/{entry.index}/{n}.png")
 
+    attacks = result.inversion.attacks if result.inversion else []
     classes = result.inversion.classes if result.inversion else []
     reconstructions = {name: made for answer in answers for name, made in answer.reconstructions.items()}
     folder.mkdir(parents=True, exist_ok=True)

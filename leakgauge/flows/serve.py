@@ -76,11 +76,9 @@ def run_service(given: dict[str, Any]) -> None:
         stack.callback(server.stop)
         server.wait()
         using: dict[Any, Any] = {settings.PREFECT_API_URL: api}
-        stack.enter_context(
-            settings.temporary_settings(
-                using if joined else using | {settings.PREFECT_API_AUTH_STRING: secret}
-            )
-        )
+        if not joined:
+            using[settings.PREFECT_API_AUTH_STRING] = secret
+        stack.enter_context(settings.temporary_settings(using))
         with get_client(sync_client=True) as client:
             if fault := client.api_healthcheck():
                 raise Unreachable(f"No Prefect server answers at {without_secrets(api)}: {first_line(fault)}")
@@ -109,10 +107,8 @@ def _requeue(runs: list[FlowRun]) -> None:
     with get_client(sync_client=True) as client:
         for run in runs:
             if not ((state := client.read_flow_run(run.id).state) and state.is_completed()):
-                after: State[Any] = (
-                    Crashed(message="The service stopped.") if run.auto_scheduled else Scheduled()
-                )
-                client.set_flow_run_state(run.id, after, force=True)
+                crashed: State[Any] = Crashed(message="The service stopped.")
+                client.set_flow_run_state(run.id, crashed if run.auto_scheduled else Scheduled(), force=True)
 
 
 async def _serve(service: Service, schedule: CronSchedule, server: Server, ui: str) -> None:
@@ -141,9 +137,8 @@ async def _serve(service: Service, schedule: CronSchedule, server: Server, ui: s
     threading.Thread(target=contextvars.copy_context().run, args=[watch], daemon=True).start()
     for model in service.models.values():
         when = "nightly only" if model.is_scheduled else "on demand only, with no --watch or MODEL"
-        console.print(
-            f"{model.name}: {f'watching {model.watch.address}' if model.watch else when}", soft_wrap=True
-        )
+        when = f"watching {model.watch.address}" if model.watch else when
+        console.print(f"{model.name}: {when}", soft_wrap=True)
     console.print(f"Nightly audits run at '{schedule.cron}' ({schedule.timezone}). Ctrl-C stops the service.")
     console.print(f"Ready: {ui}", style="bold", soft_wrap=True)
     assert server.process

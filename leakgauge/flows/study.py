@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,20 @@ from leakgauge.flows.audit import run_sections
 from leakgauge.flows.cluster import dask_cluster
 from leakgauge.flows.publishing import write_audit
 from leakgauge.flows.session import run_flow
-from leakgauge.flows.study_record import audit_folder, study_result, write_study
 from leakgauge.kinds import plan_audit
 from leakgauge.models.checkpoints.architectures import find_architecture
 from leakgauge.models.device import choose_device
 from leakgauge.progress import console
-from leakgauge.reports.study import name_of
+from leakgauge.reports.exports import render_csv
+from leakgauge.reports.study import csv_rows, name_of, render_study
 from leakgauge.reports.wording import printable
 from leakgauge.result import AuditResult
 from leakgauge.sections.contract import Skipped
-from leakgauge.sections.inversion.attack_choice import read_attacks
+from leakgauge.sections.inversion.plan import read_attacks
+from leakgauge.sections.inversion.ranking import gap, ranks
 from leakgauge.store import open_place, open_store
 from leakgauge.store.installing import install
-from leakgauge.study_result import StudyResult
+from leakgauge.study_result import Cell, StudyResult
 from leakgauge.tasks.step import Run
 
 
@@ -68,9 +70,11 @@ def _study(run: Run, grid: Grid) -> StudyResult:
         folder = Path(name)
         for number, (settings, options) in enumerate(grid.cells):
             console.print(f"Audit {number + 1} of {len(grid.cells)}: {printable(name_of(settings))}")
-            results.append(_audit(run, options, folder / audit_folder(number)))
-        study = study_result(grid, results, time.perf_counter() - started)
-        write_study(study, folder)
+            results.append(_audit(run, options, folder / _audit_folder(number)))
+        study = _study_result(grid, results, time.perf_counter() - started)
+        (folder / "study.json").write_text(study.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        (folder / "report.html").write_text(render_study(study), encoding="utf-8")
+        (folder / "study.csv").write_bytes(render_csv(csv_rows(study)))
         run.task("report", lambda: install(folder, open_place(shared.out)))
     announce_study(study)
     return study
@@ -84,3 +88,34 @@ def _audit(run: Run, options: AuditOptions, folder: Path) -> AuditResult:
     result, answers = run_sections(run, plan)
     write_audit(result, answers, folder, None)
     return result
+
+
+def _study_result(grid: Grid, results: list[AuditResult], seconds: float) -> StudyResult:
+    sections = [result.inversion.model_copy(deep=True) for result in results if result.inversion]
+    for entry in (entry for section in sections for entry in section.classes):
+        entry.reconstructions, entry.private_images = [], []
+    places = ranks(sections)
+    return StudyResult(
+        title=grid.title,
+        note=grid.note,
+        created=datetime.now(UTC).replace(microsecond=0),
+        axes=grid.axes,
+        cells=[
+            Cell(
+                settings=grid.cells[number][0],
+                folder=_audit_folder(number),
+                rank=places[number],
+                gap_to_first=gap(sections[number], sections[places.index(1)]),
+                verdict=result.verdict,
+                target=result.target,
+                inversion=sections[number],
+            )
+            for number, result in enumerate(results)
+        ],
+        **{name: getattr(grid.shared, name) for name in ("paper_bands", "exposure_bands", "marking", "out")},
+        seconds=round(seconds, 1),
+    )
+
+
+def _audit_folder(number: int) -> str:
+    return f"audits/{number + 1}"

@@ -36,19 +36,20 @@ def run_training(given: dict[str, Any]) -> Path | str:
     planned = problems.attempt(plan_training, options, arch, data, transformed) if arch and data else None
     if problems.found or not (planned and device and data):
         raise problems.error()
+    training, untrained = planned
     for reason in data.passed_over:
         console.print(f"Passed over: {reason}", soft_wrap=True)
     run = Run(open_store(options.store), device)
 
     def train() -> Path | str:
-        target, checkpoint = trained_target(run, planned[0])
+        target, checkpoint = trained_target(run, training)
         if (entry := place.stat(file)) and (earlier := place.read(file)) not in (checkpoint, None):
             place.write(kept := f"previous/{int(entry.modified * 1e9)}-{file}", earlier or b"")
             console.print(f"The checkpoint that was there is now {place.address}/{kept}.")
         place.write(file, checkpoint)
-        for name, images in ("Training", planned[0].images), ("Held-out", data.held_out):
+        for name, images in ("Training", training.images), ("Held-out", data.held_out):
             if images:
                 console.print(f"{name} accuracy: {accuracy(run, target, images):.1%}")
         return options.out if is_bucket(options.out) else Path(options.out)
 
-    return run_flow("train", planned[1].name, run, train)
+    return run_flow("train", untrained.name, run, train)

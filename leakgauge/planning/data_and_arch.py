@@ -29,7 +29,7 @@ class PythonObjects:
 
 
 def split_off_objects(given: dict[str, Any]) -> tuple[dict[str, Any], PythonObjects]:
-    """Among the options, each object leaves the name of its class."""
+    """Options are recorded as JSON, so each Python object is replaced there by the name of its class."""
     objects = {
         name: value
         for name in ("data", "test_data", "transform")

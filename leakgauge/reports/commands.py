@@ -18,8 +18,10 @@ def command(options: dict[str, Any], redact: bool) -> str:
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
             continue
-        value = json.dumps(value) if name == "arch_args" else value
-        value = [f"{key}={item}" for key, item in value.items()] if isinstance(value, dict) else value
+        if name == "arch_args":
+            value = json.dumps(value)
+        elif isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         text = "REDACTED" if redact and name in FILE_OR_NAME | PATH_OPTIONS | {"endpoint"} else text
         words += [text] if name == "model" else [flag(name), text]

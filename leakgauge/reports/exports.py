@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from leakgauge.reports import wording
 from leakgauge.reports.tables import measure_rows
-from leakgauge.result import AuditResult, Check
+from leakgauge.result import AuditResult
 
 
 def plain(text: object) -> str:
@@ -50,28 +50,25 @@ def render_csv(rows: Iterable[Iterable[object]]) -> bytes:
 
 def render_junit(result: AuditResult) -> str:
     """A test case for each check of the gate. Without a gate, each section is a skipped case."""
-    checks = result.gate.checks if result.gate else []
-    tags = {"failed": "failure", "error": "error"}
-    cases = [(check, tags.get(check.outcome)) for check in checks] or [
-        (
-            Check(name=name, outcome="passed", message=f"The verdict is {part.verdict}. No gate was set."),
-            "skipped",
-        )
-        for name, part in result.sections().items()
-    ]
-    found = [tag for _, tag in cases]
+    cases: list[tuple[str, str | None, str]] = []  # the name, the tag that says how it ended, and a message
+    if result.gate:
+        tags = {"failed": "failure", "error": "error"}
+        cases += [(check.name, tags.get(check.outcome), check.message) for check in result.gate.checks]
+    else:
+        for name, section in result.sections().items():
+            cases.append((name, "skipped", f"The verdict is {section.verdict}. No gate was set."))
+    found = [tag for _, tag, _ in cases]
     totals = {"failures": "failure", "errors": "error", "skipped": "skipped"}
     counts = {"tests": str(len(cases))} | {name: str(found.count(tag)) for name, tag in totals.items()}
     subject = wording.printable(wording.subject(result))
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name="leakgauge")
     suite.set("time", f"{sum(result.timings.values()):.1f}")
-    for check, tag in cases:
-        case = ElementTree.SubElement(suite, "testcase", classname=subject, name=check.name)
+    for name, tag, message in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=subject, name=name)
         if tag:
-            ElementTree.SubElement(case, tag, message=wording.printable(check.message))
-        ElementTree.SubElement(case, "system-out").text = wording.printable(
-            " ".join([check.message, *result.reasons])
-        )
+            ElementTree.SubElement(case, tag, message=wording.printable(message))
+        output = ElementTree.SubElement(case, "system-out")
+        output.text = wording.printable(" ".join([message, *result.reasons]))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"

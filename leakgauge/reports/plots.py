@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from leakgauge.result import Histogram
 
@@ -21,11 +22,9 @@ def points(pairs: Iterable[tuple[float, float]]) -> str:
 
 def roc_points(curve: Sequence[tuple[float, float]], span: int) -> str:
     """In steps: between two thresholds, the rate is that of the stricter one."""
-    corners = [
-        corner
-        for (x, y), (to, _) in zip(curve, [*curve[1:], (1, 1)], strict=True)
-        for corner in ((x, y), (to, y))
-    ]
+    corners = []
+    for (x, y), (next_x, _) in pairwise([*curve, (1, 1)]):
+        corners += [(x, y), (next_x, y)]
     return points((log_position(x, span), log_position(y, span)) for x, y in corners)
 
 
@@ -35,16 +34,11 @@ def histogram_points(histogram: Histogram) -> list[str]:
         [count / max(1, sum(side)) for count in side] for side in (histogram.members, histogram.non_members)
     ]
     scale, width = 95 / (max(map(max, sides)) or 1), 100 / len(histogram.members)
-    return [
-        points(
-            [
-                (0, 0),
-                *((width * (n + end), share * scale) for n, share in enumerate(side) for end in (0, 1)),
-                (100, 0),
-            ]
-        )
-        for side in sides
-    ]
+    outlines = []
+    for side in sides:
+        tops = [(width * (n + end), share * scale) for n, share in enumerate(side) for end in (0, 1)]
+        outlines.append(points([(0, 0), *tops, (100, 0)]))
+    return outlines
 
 
 def even_points(values: Sequence[float]) -> str:

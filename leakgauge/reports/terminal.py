@@ -32,10 +32,8 @@ def print_summary(result: AuditResult) -> None:
     for row in measure_rows(result):
         table.add_row(*row, style=None if row[2] else "dim")
     console.print(table if table.rows else "")
-    console.print(
-        f"{VERDICTS[result.verdict]}: {printable(result.target.name)}",
-        style=f"bold {COLOURS[result.verdict]}",
-    )
+    heading = f"{VERDICTS[result.verdict]}: {printable(result.target.name)}"
+    console.print(heading, style=f"bold {COLOURS[result.verdict]}")
     console.print(printable(" ".join([wording.coverage(result), *result.reasons]).strip()))
     if result.verdict == "inconclusive":
         for step in wording.next_steps(result):
@@ -74,11 +72,9 @@ def print_study(study: StudyResult) -> None:
 
 
 def print_history(results: Iterable[AuditResult]) -> None:
-    columns = [
-        Column("Audit (UTC)", no_wrap=True),
-        *(Column(h, overflow="fold") for h in ("Model", "Checkpoint")),
-    ]
-    table = Table(*columns, "Verdict", "Figures", box=box.SIMPLE, collapse_padding=True)
+    audit = Column("Audit (UTC)", no_wrap=True)
+    names = Column("Model", overflow="fold"), Column("Checkpoint", overflow="fold")
+    table = Table(audit, *names, "Verdict", "Figures", box=box.SIMPLE, collapse_padding=True)
     for result in results:
         figures = [f"{wording.title(name)} {percent(m.value)}" for name, m in result.headlines().items()]
         checkpoint = f"{printable(result.target.name)} {result.target.sha256[:8]}"

@@ -1,10 +1,13 @@
 """95% intervals for rates."""
 
 import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri, stdtrit
+
+from leakgauge.result import Measure
 
 Z = float(ndtri(0.975))
 
@@ -38,3 +41,10 @@ def paired(one: ArrayLike, other: ArrayLike, level: float = 0.95) -> tuple[float
     gaps = np.asarray(one, dtype=float) - np.asarray(other, dtype=float)
     half = float(stdtrit(len(gaps) - 1, (1 + level) / 2) * gaps.std(ddof=1)) / math.sqrt(len(gaps))
     return (mean := float(gaps.mean())), mean - half, mean + half
+
+
+def measured_rate(right: NDArray[Any], floor: float) -> Measure:
+    """The share of independent tries that are `right`."""
+    value = float(np.mean(right))
+    low, high = wilson(value, len(right))
+    return Measure(value=value, low=low, high=high, floor=floor, ceiling=None)

@@ -45,7 +45,8 @@ def curve(scores: Floats, is_member: Bools, points: int = 80) -> list[tuple[floa
 
 
 def auc(scores: Floats, is_member: Bools) -> float:
-    return float(figures(scores, is_member[:, None] * 1.0, ~is_member[:, None] * 1.0, [])[0, 0])
+    members = is_member[:, None].astype(float)
+    return float(figures(scores, members, 1 - members, [])[0, 0])
 
 
 class Draws:
@@ -59,13 +60,11 @@ class Draws:
         self.resampled = []
         for side, size in zip((is_member, ~is_member), self.sizes, strict=True):
             weights = np.zeros((len(side), count + 1), np.float32)
-            weights[side] = np.vstack(
-                [np.ones(size), generator.multinomial(size, np.full(size, 1 / size), count)]
-            ).T
+            times_drawn = generator.multinomial(size, np.full(size, 1 / size), count)
+            weights[side] = np.vstack([np.ones(size), times_drawn]).T
             self.resampled.append(weights)
-        self.shuffled = generator.permuted(np.tile(is_member, (count, 1)), axis=1).T.astype(
-            np.float32, order="C"
-        )
+        shuffles = generator.permuted(np.tile(is_member, (count, 1)), axis=1)
+        self.shuffled = shuffles.T.astype(np.float32, order="C")
 
     def bootstrap(self, scores: Floats) -> Floats:
         """The first draw is the sample itself."""

@@ -41,11 +41,10 @@ def decide(
     if leak == "high":
         return Finding("high", observed)
     # Beside a detected leak, only the blind spots are news: the leak could be larger than it looks.
-    doubts = (
-        [doubt for doubt in blind_spots if not doubt.only_rules_out_low]
-        if leak
-        else wide_intervals + blind_spots
-    )
+    if leak:
+        doubts = [doubt for doubt in blind_spots if not doubt.only_rules_out_low]
+    else:
+        doubts = wide_intervals + blind_spots
     if not leak and not doubts:
         closing = "The intervals rule out a leak that matters, and the audit passed its own controls."
         return Finding("low", [*observed, closing])

@@ -36,6 +36,6 @@ def check_claim(run: Run, target: Target, claim: Claim) -> float:
         cause = "Check that training used these images and labels, and state the preprocessing."
     raise InputError(
         f"Training measured a held-out accuracy of {claim.accuracy:g}, but {target.name} scores "
-        f"{measured:.4f} on "
-        f"these {len(claim.images):,} held-out images. {cause} It ran on {target.preprocessing.describe()}."
+        f"{measured:.4f} on these {len(claim.images):,} held-out images. {cause} "
+        f"It ran on {target.preprocessing.describe()}."
     )

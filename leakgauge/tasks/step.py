@@ -43,14 +43,10 @@ class Run:
     """What the steps of one flow share, none of which changes what they should compute."""
 
     def __init__(
-        self,
-        store: Store,
-        device: torch.device,
-        cluster: Cluster | None = None,
-        models_kept: int = 1,
-        redact: bool = False,
+        self, store: Store, device: torch.device, models_kept: int = 1, redact: bool = False
     ) -> None:
-        self.store, self.device, self.cluster, self.models_kept = store, device, cluster, models_kept
+        self.store, self.device, self.models_kept = store, device, models_kept
+        self.cluster: Cluster | None = None
         self.timings: dict[str, float] = defaultdict(float)
         self.computed: set[str] = set()
         self.tasks = 0
@@ -123,11 +119,11 @@ def as_task(work: Callable[..., Any], name: str) -> Task[..., Any]:
         persist_result=False,
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
-        retry_condition_fn=lambda task, task_run, state: may_pass(state.data),
+        retry_condition_fn=lambda task, task_run, state: is_worth_retrying(state.data),
     )
 
 
-def may_pass(error: object) -> bool:
+def is_worth_retrying(error: object) -> bool:
     """Bad input, a full disk and our own bugs come back the same; network and device faults may not."""
     if isinstance(error, Withheld):
         error = error.error

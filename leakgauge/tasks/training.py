@@ -28,13 +28,8 @@ def train_target(run: Run, job: Training) -> Payload:
     with resumable(run, "epoch", job) as (progress, save):
         fit(network, job.images, job.images.labels, job.recipe, run.device, progress, save)
     recipe = vars(job.recipe) | {"pretrained": bool(job.pretrained)}
-    card = Card(
-        None if job.arch.builder or job.arch.arguments else job.arch.name,
-        job.labels,
-        job.preprocessing,
-        job.images.digest,
-        recipe,
-    )
+    arch = None if job.arch.builder or job.arch.arguments else job.arch.name  # where a name alone builds it
+    card = Card(arch, job.labels, job.preprocessing, job.images.digest, recipe)
     return {"checkpoint": np.frombuffer(serialise(module.state_dict(), card), np.uint8)}
 
 

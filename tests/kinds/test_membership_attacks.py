@@ -10,9 +10,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import leakgauge
 from leakgauge.attacks.membership import FAMILIES, methods_of
+from leakgauge.attacks.membership.classifier import cheap_scores
+from leakgauge.attacks.membership.corruptions import PAPER
 from leakgauge.config import AuditOptions
 from leakgauge.data.images import open_image
 from leakgauge.errors import Problems
@@ -110,8 +113,18 @@ def test_a_score_depends_neither_on_the_other_attacks_nor_on_the_set_that_an_ima
         assert np.roll(values, half) == pytest.approx(audited.together[score], rel=1e-3, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for kind, name in CASES if kind == "classifier"])
+@pytest.mark.parametrize("name", [name for kind, name in CASES if kind == "classifier" and name not in PAPER])
 def test_members_of_a_classifier_that_memorised_them_score_higher(name, classifier):
     is_member = np.arange(classifier.cohort.known) < len(classifier.cohort.members)
     for score in classifier.together.keys() & FAMILIES[name].scores.keys():
         assert auc(classifier.together[score], is_member) > 0.65
+
+
+@pytest.mark.parametrize("corruption", PAPER.values(), ids=str)
+def test_icimia_scores_an_image_higher_whose_features_survive_the_corruption(corruption, classifier):
+    """That is all it measures. Memorised labels alone leave it at chance."""
+    noise = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
+    images = [Image.new("RGB", (32, 32), (128, 128, 128)), Image.fromarray(noise)]
+    scores = cheap_scores(classifier.plan.target, images, [0, 0], (), [corruption], CPU)
+    flat, noisy = scores[corruption.score_name("features")]
+    assert flat == pytest.approx(1, abs=1e-3) and noisy < 0.99

@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from leakgauge.config.sections import InversionOptions
 from leakgauge.kinds.classifier.fit import at_chance, other_order
 from leakgauge.result import Measure, Records
 from leakgauge.sections.inversion.detection import decoys_needed
 from leakgauge.sections.inversion.evidence import Evidence, Reading, Stealing, detect
-from leakgauge.sections.inversion.scoring import Attempt, Rules, score_inversion
+from leakgauge.sections.inversion.scoring import Attempt, score_inversion
 from leakgauge.sections.inversion.verdict import inversion_finding
 from leakgauge.stats.rule import Doubt
 
-RULES = Rules((0.25,) * 4, (0.55, 0.65), (0.4, 0.55))
+RULES = InversionOptions()
 
 
 def simulate(classes=10, leak=0.0, sight=9.0, seed=0, data=True):
@@ -162,7 +163,7 @@ def test_the_verdict_table(leak, value, high, verdict):
 @given(st.lists(st.floats(0.1, 1), min_size=4, max_size=4), st.floats(0, 6), st.integers(2, 8))
 def test_wcal_and_exposure_follow_their_formulas(raw, leak, classes):
     weights = tuple(np.array(raw) / sum(raw))
-    scored = score(simulate(classes, leak), rules=Rules(weights, RULES.paper_bands, RULES.exposure_bands))
+    scored = score(simulate(classes, leak), rules=RULES.model_copy(update={"weights": weights}))
     wcal, losses = scored.wcal, [measure for _, measure in scored.losses][:4]
     for part in "value", "floor", "ceiling":
         assert getattr(wcal, part) == pytest.approx(np.dot(weights, [getattr(loss, part) for loss in losses]))

@@ -11,7 +11,7 @@ from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.images import Size
 from leakgauge.data.labels import match_folders, readable
 from leakgauge.errors import InputError, Problems
-from leakgauge.kinds.classifier.fit_check import settle_input
+from leakgauge.kinds.classifier.fit import settle_input
 from leakgauge.models.checkpoints.architectures import Architecture
 from leakgauge.models.checkpoints.loading import Live, check_exists, load_target
 from leakgauge.models.preprocessing_search import MAX_OWN_SIDE, SIDES, sample_loss
@@ -33,9 +33,7 @@ RANDOM = Doubt(
 NO_GRADIENT = Doubt(
     "No gradient passes through the model, so attacks on its weights are blind.", "Add --access scores."
 )
-
-
-UNVOUCHED = Doubt(
+UNCONFIRMED_INPUT = Doubt(
     "Nothing confirms that these are the pixels and the split that the model was trained on, and wrong ones "
     "would hide a leak.",
     "Pass --held-out-accuracy with the figure that your training measured on these held-out images.",
@@ -89,7 +87,7 @@ def find_classifier(
             problems.add(f"{target.name} has an output for each fine class. Leave some out with --classes.")
 
     by_half = [target.preprocessing] * 2
-    # With bad options or inputs, a bad fit would only mislead.
+    # Skip the accuracy check when the options are invalid: its error would only mislead.
     if names and data and train and not training and not problems.found:
         if arch and arch.can_adjust_input and not target.trained_on:
             plain = replace(arch, arguments=arch.arguments | {"transform_input": False})
@@ -113,11 +111,9 @@ def find_classifier(
         problems.add(
             "--held-out-accuracy needs the held-out images that it was measured on. Pass --test-data."
         )
-    claim = (
-        Claim(claimed, ImageSet.of(held_out.files + copies.files))
-        if claimed is not None and held_out
-        else None
-    )
+    claim = None
+    if claimed is not None and held_out:
+        claim = Claim(claimed, ImageSet.of(held_out.files + copies.files))
     input_doubts = _input_doubts(target, used, claim) if data and not training else []
     return Classifier(
         target, arch, training, names, data, train, held_out, used, doubts, input_doubts, by_half, claim
@@ -125,7 +121,7 @@ def find_classifier(
 
 
 def _labels_for(label_lists: list[list[str]], outputs: int, data: Dataset | None) -> list[str]:
-    """The reading that has a name for each output. A bare title goes only where the folders prove it one."""
+    """The reading with a name for each output. Leading lines are dropped only if the rest fit the folders."""
     likeliest = label_lists[0]
     if data and _fits_by_name(data, likeliest[-outputs:]):
         label_lists = [*label_lists, likeliest[-outputs:] if len(likeliest) <= outputs + 2 else likeliest]
@@ -144,13 +140,13 @@ def _miscounted(options: AuditOptions, target: Target, names: list[str], given: 
 
 
 def _input_doubts(target: Target, used: set[str] | None, claim: Claim | None) -> list[Doubt]:
-    """A claim counts here because the audit stops if the images do not bear it out."""
+    """A claimed accuracy confirms the input, because the audit stops unless it measures the same."""
     if used is None:
         reason = (
             "The checkpoint records other training images than those in --data, so some members may not be."
         )
         return [Doubt(reason, "Pass the data, or the store, that the model was trained with.")]
-    return [] if claim or target.has_recorded_input else [UNVOUCHED]
+    return [] if claim or target.has_recorded_input else [UNCONFIRMED_INPUT]
 
 
 def _fits_by_name(data: Dataset, names: list[str]) -> bool:
@@ -169,9 +165,9 @@ def _recorded_members(
 ) -> set[str] | None:
     if training or target.trained_on in (None, data.train.digest):
         return {file.sha256 for file in (training.images if training else data.train).files}
-    listed = str(target.trained_on).isalnum() and open_place(options.store).read(
-        f"{TRAINED_ON}/{target.trained_on}"
-    )
+    if not str(target.trained_on).isalnum():  # it comes from the checkpoint, and must not name another path
+        return None
+    listed = open_place(options.store).read(f"{TRAINED_ON}/{target.trained_on}")
     try:
         used = set(json.loads(listed or b""))
     except ValueError, TypeError:

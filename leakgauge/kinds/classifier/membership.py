@@ -20,14 +20,7 @@ from leakgauge.models.training.pretrained import find_pretrained, start_module
 from leakgauge.planning.classifier import Classifier
 from leakgauge.planning.training import Training
 from leakgauge.sections.contract import LEFT_OUT, Skipped
-from leakgauge.sections.membership.cohort import (
-    MIN_IMAGES,
-    Cohort,
-    Scored,
-    missing_controls,
-    names_under,
-    others_for,
-)
+from leakgauge.sections.membership.cohort import MIN_IMAGES, Cohort, Scored, missing_controls, names_under
 from leakgauge.stats.false_alarms import BESIDE_INVERSION
 from leakgauge.stats.rule import Doubt
 from leakgauge.tasks.membership.classifier import classifier_scores
@@ -85,6 +78,7 @@ def plan_cohort(options: AuditOptions, families: tuple[str, ...], classifier: Cl
         doubts.append(RANDOM)
     members = ImageSet.distinct(classifier.train.files)
     others = ImageSet.distinct(classifier.held_out.without(classifier.used or ()).files)
+    # The classes take turns to add an image, so that a limit on the total leaves them even.
     room = Counter(members.labels) & Counter(others.labels)
     turns = sorted((turn, seed_of(label), label) for label, count in room.items() for turn in range(count))
     counts = Counter(label for *_, label in turns[: options.membership_images])
@@ -99,7 +93,7 @@ def plan_cohort(options: AuditOptions, families: tuple[str, ...], classifier: Cl
     files = [data.name_of(file) for file in members.files + others.files]
     return Cohort(
         families=families,
-        other_families=others_for("classifier", families),
+        suited="classifier",
         members=members,
         non_members=others,
         queries=queries,

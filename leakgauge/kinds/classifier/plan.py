@@ -6,7 +6,7 @@ from leakgauge.config.kinds import ClassifierOptions
 from leakgauge.config.sections import InversionOptions
 from leakgauge.errors import Problems
 from leakgauge.kinds.classifier.finding import find_classifier
-from leakgauge.kinds.classifier.fit_check import check_fit
+from leakgauge.kinds.classifier.fit import check_fit
 from leakgauge.kinds.classifier.membership import insists_on_membership, plan_membership
 from leakgauge.kinds.classifier.records import ready_classifier
 from leakgauge.kinds.contract import Kind, Plan, Ready, Section
@@ -18,12 +18,7 @@ from leakgauge.planning.training import Training
 from leakgauge.progress import console
 from leakgauge.result import TargetRecord
 from leakgauge.sections.contract import LEFT_OUT, Skipped
-from leakgauge.sections.inversion.plan import (
-    InversionPlan,
-    plan_inversion,
-    read_inversion_choices,
-    read_lists,
-)
+from leakgauge.sections.inversion.plan import InversionPlan, check_early, plan_inversion, read_lists
 from leakgauge.sections.membership.cohort import choose_families
 from leakgauge.store.checkpoints import is_kept, keep
 from leakgauge.tasks.accuracy import MAX_ACCURACY_IMAGES, accuracy, check_claim
@@ -61,11 +56,8 @@ class ClassifierPlan(Plan[Target]):
 
     def own_cost(self) -> Cost:
         classifier = self.classifier
-        cost = Cost(
-            passes=sum(
-                min(len(side), MAX_ACCURACY_IMAGES) for side in (classifier.train, classifier.held_out)
-            )
-        )
+        sides = classifier.train, classifier.held_out
+        cost = Cost(passes=sum(min(len(side), MAX_ACCURACY_IMAGES) for side in sides))
         for job in filter(None, [classifier.training, *self.references]):
             cost.passes += BACKWARD * job.recipe.epochs * len(job.images)
         if training := classifier.training:
@@ -98,7 +90,7 @@ def plan_classifier(inputs: AuditInputs, problems: Problems) -> ClassifierPlan:
     if (insists_on_membership(options, families) or options.sweep) and not options.data:
         problems.add("Membership inference on a classifier needs --data, with train/ and test/ folders.")
     labels = problems.attempt(read_lists, "labels", options.labels)
-    choices = None if options.leaves_out("inversion") else read_inversion_choices(options, problems)
+    choices = None if options.leaves_out("inversion") else check_early(options, problems)
 
     classifier = find_classifier(inputs, labels, problems)
     if options.base and not classifier.target.base:
@@ -115,11 +107,8 @@ def plan_classifier(inputs: AuditInputs, problems: Problems) -> ClassifierPlan:
 
 def _recognises(inputs: AuditInputs) -> bool:
     """Anything that Python passes, any single file, and the classifiers of timm and transformers."""
-    if inputs.live is not None or inputs.checkpoint:
-        return True
-    return "pretrained_cfg" in inputs.config or "ImageClassification" in str(
-        inputs.config.get("architectures")
-    )
+    is_timm, classes = "pretrained_cfg" in inputs.config, str(inputs.config.get("architectures"))
+    return inputs.live is not None or bool(inputs.checkpoint) or is_timm or "ImageClassification" in classes
 
 
 CLASSIFIER = Kind("a classifier", _recognises, plan_classifier, (ClassifierOptions, InversionOptions))

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from leakgauge.access import Access
+from leakgauge.attacks.membership import FAMILIES, Suited
 from leakgauge.config import AuditOptions
 from leakgauge.config.kinds import VisionLanguageOptions
 from leakgauge.digests import digest_of
@@ -19,7 +20,7 @@ from leakgauge.planning.overlaps import check_overlaps
 from leakgauge.planning.setting import AuditInputs
 from leakgauge.result import DataRecord
 from leakgauge.sections.contract import Skipped
-from leakgauge.sections.membership.cohort import IMAGES_FOR_LOW, Scored, choose_families, others_for
+from leakgauge.sections.membership.cohort import IMAGES_FOR_LOW, Scored, choose_families
 from leakgauge.sections.membership.folders import read_cohort
 from leakgauge.stats.rule import Doubt
 from leakgauge.tasks.membership.section import MembershipSection
@@ -100,12 +101,12 @@ def _recognises(inputs: AuditInputs) -> bool:
 
 def plan_vision_language(inputs: AuditInputs, problems: Problems) -> VisionLanguagePlan:
     options = inputs.options
-    access: Literal["endpoint", "weights"] = "endpoint" if options.endpoint else "weights"
+    suited: Suited = "endpoint" if options.endpoint else "weights"
     if options.only == "inversion":
         problems.add("--only inversion needs a classifier. A vision-language model has no classes.")
     problems.attempt(check_overlaps, inputs.given, options, None, inputs.given.out)
     model = problems.attempt(_find_model, options)
-    families = problems.attempt(choose_families, options, access) or ()
+    families = problems.attempt(choose_families, options, suited) or ()
     roles = ["blind_encoder"]
     if options.endpoint or options.sweep or "icimia-text" in families:
         roles.append("embedder")
@@ -113,12 +114,8 @@ def plan_vision_language(inputs: AuditInputs, problems: Problems) -> VisionLangu
     cohort, data = read_cohort(options, problems)
     if not model:
         raise problems.error()
-    cohort = replace(
-        cohort,
-        families=families,
-        other_families=others_for(access, families),
-        doubts=cohort.doubts + _weak_attacks(options, families),
-    )
+    doubts = cohort.doubts + _weak_attacks(options, families)
+    cohort = replace(cohort, families=families, suited=suited, doubts=doubts)
 
     def score(run: Run, target: VisionLanguageTarget) -> Scored:
         return vlm_scores(run, target.model, options, cohort, judges.get("embedder"))
@@ -131,7 +128,7 @@ def _weak_attacks(options: AuditOptions, families: tuple[str, ...]) -> list[Doub
     if options.endpoint:
         reason = "Text answers alone miss even a model that has memorised its images."
         return [Doubt(reason, "Audit the weights, with --captions.")]
-    if "caption" not in families:
+    if not any(FAMILIES[name].needs_captions for name in families):
         reason = (
             "Without the training captions, the attacks can miss a model that was only lightly fine-tuned."
         )

@@ -10,18 +10,16 @@ from leakgauge.sections.inversion.choice import PriorKnowledge
 from leakgauge.sections.inversion.evidence import Evidence, Reading
 from leakgauge.sections.inversion.outcomes import Judged, Outcome
 from leakgauge.sections.inversion.plan import InversionPlan
-from leakgauge.sections.inversion.scoring import Attempt, Rules, score_inversion
+from leakgauge.sections.inversion.scoring import Attempt, score_inversion
 from leakgauge.stats.arrays import Floats
-from leakgauge.stats.intervals import wilson
+from leakgauge.stats.intervals import measured_rate
 from leakgauge.stats.rule import Doubt
 
 
 def score(plan: InversionPlan, ceiling: ImageSet, outcomes: dict[str, Outcome]) -> Inversion:
-    options = plan.options
     attempts = [_attempt(plan, name, ceiling, outcome) for name, outcome in outcomes.items()]
-    rules = Rules(options.weights, options.paper_bands, options.exposure_bands)
     prior = plan.prior.record if plan.prior else None
-    return score_inversion(attempts, rules, _blind_spots(plan), prior)
+    return score_inversion(attempts, plan.options, _blind_spots(plan), prior)
 
 
 def _blind_spots(plan: InversionPlan) -> list[Doubt]:
@@ -73,7 +71,8 @@ def _weakness(plan: InversionPlan, attack: str) -> Doubt | None:
 
 def _attempt(plan: InversionPlan, attack: str, ceiling: ImageSet, outcome: Outcome) -> Attempt:
     made, judged, evaluated, nearness = outcome
-    readings, count, by_name = {"quality": evaluated.quality} if evaluated else {}, len(made), None
+    readings = {"quality": evaluated.quality} if evaluated else {}
+    count, by_name = len(made), None  # the judges' rows for real images follow those for reconstructions
     if plan.names:
         places = label_columns(plan.names)[1]
         columns = [places[output] for output in plan.audited]
@@ -119,9 +118,7 @@ def _tuning(plan: InversionPlan, ceiling: ImageSet, judged: Judged) -> dict[str,
     truth = [columns[label] for label in ceiling.labels]
 
     def accuracy(scores: Floats) -> Measure:
-        right = float(np.mean(scores[-len(truth) :].argmax(1) == truth))
-        low, high = wilson(right, len(truth))
-        return Measure(value=right, low=low, high=high, floor=1 / scores.shape[1], ceiling=None)
+        return measured_rate(scores[-len(truth) :].argmax(1) == truth, floor=1 / scores.shape[1])
 
     return {
         role: TunedJudge(before=accuracy(judged.untuned[loss]), after=accuracy(judged.scores[loss]))

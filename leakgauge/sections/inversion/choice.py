@@ -8,8 +8,8 @@ from leakgauge.sections.inversion.losses import Rates
 from leakgauge.stats.arrays import Floats
 from leakgauge.stats.intervals import paired
 
-# Where an attack's pictures could come from apart from the target: nowhere, a prior that saw the audited
-# classes, one that may have, one that saw the private images, or the public images themselves.
+# What an attack knew apart from the target: nothing (plain), a prior that saw the audited classes (related),
+# one that may have (unknown), one that saw the training images (private), or the public images (control).
 PriorKnowledge = Literal["plain", "related", "unknown", "private", "control"]
 RESAMPLES = 2000
 
@@ -52,11 +52,10 @@ def allowance(attacks: list[Rates]) -> float:
     def luck(rates: Rates) -> Floats:
         values, whole = rates.by_trial.mean(0), rates.measure()
         count = int(rates.count.sum())
-        again = (
-            values[draws].mean(1)
-            if classes > 1
-            else random.binomial(count, min(1, whole.value), RESAMPLES) / count
-        )
+        if classes > 1:
+            again = values[draws].mean(1)
+        else:
+            again = random.binomial(count, min(1, whole.value), RESAMPLES) / count
         return (again - whole.value) / ((whole.ceiling or 1) - whole.floor)
 
     lucks = np.stack([luck(rates) for rates in attacks])

@@ -9,7 +9,7 @@ import numpy as np
 from leakgauge.result import Measure
 from leakgauge.sections.inversion.detection import affinity
 from leakgauge.stats.arrays import Floats, Ints
-from leakgauge.stats.intervals import wilson
+from leakgauge.stats.intervals import measured_rate
 
 GUESSES = 5
 # Words that describe any reconstruction rather than its subject.
@@ -47,7 +47,5 @@ def rank_candidates(
 def guess_rate(same_meaning: Floats) -> Measure:
     """From a (guesses, names) table of 0 and 1. The floor is the rate against the other classes' names."""
     classes = len(same_meaning)
-    value = float(same_meaning.diagonal().mean())
-    low, high = wilson(value, classes)
     floor = (same_meaning.sum() - same_meaning.trace()) / max(1, classes * (classes - 1))
-    return Measure(value=value, low=low, high=high, floor=floor, ceiling=None)
+    return measured_rate(same_meaning.diagonal(), float(floor))

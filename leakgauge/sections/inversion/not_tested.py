@@ -10,12 +10,11 @@ def not_tested(plan: InversionPlan, inversion: Inversion) -> dict[str, str]:
     left = {}
     no_images = f"It needs --data, with training images and {MIN_HELD_OUT} held-out images of each class."
     no_names = "It needs class names, from --labels or --data."
+    one_class = "It needs two or more audited classes."
     for name, measure in inversion.losses:
         if measure is None:
             why = no_names if name in ("feature", "label") else no_images
-            left[f"inversion.losses.{name}"] = (
-                "It needs two or more audited classes." if plan.covered else why
-            )
+            left[f"inversion.losses.{name}"] = one_class if plan.covered else why
     if not plan.names:
         left |= {f"inversion.{name}": no_names for name in ("wcal", "exposure", "blind_guess")}
     elif inversion.exposure is None:

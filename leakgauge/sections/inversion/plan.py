@@ -4,15 +4,17 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from leakgauge.access import Access
-from leakgauge.attacks import ATTACKS, CONTROL
+from leakgauge.attacks import ATTACKS, CONTROL, DEFAULT_ATTACKS, runs_with
 from leakgauge.config import AuditOptions, flag
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.labels import find_outputs
-from leakgauge.data.name_lists import possible_lists
+from leakgauge.data.name_lists import possible_lists, read_choices
 from leakgauge.errors import InputError, Problems, first_few
+from leakgauge.models.aiming import at_layer
 from leakgauge.models.checkpoints.source import Source
 from leakgauge.models.judges.evaluation import (
     SAME_ARCHITECTURE,
@@ -23,7 +25,6 @@ from leakgauge.models.judges.evaluation import (
 from leakgauge.models.target import Target
 from leakgauge.planning.classifier import Classifier
 from leakgauge.planning.judges import locate_judges
-from leakgauge.sections.inversion.attack_choice import fit_attacks, read_attacks
 from leakgauge.sections.inversion.prior import PriorPlan, plan_prior
 from leakgauge.stats.rule import Doubt
 
@@ -90,7 +91,7 @@ class InversionPlan:
         return given or ATTACKS[attack].steps
 
 
-class InversionChoices(NamedTuple):
+class EarlyChoices(NamedTuple):
     """The options that can be checked before the model is loaded. Each is None where it has a problem."""
 
     attacks: list[str] | None
@@ -99,11 +100,11 @@ class InversionChoices(NamedTuple):
     judges: dict[str, Source]
 
 
-def read_inversion_choices(options: AuditOptions, problems: Problems) -> InversionChoices:
+def check_early(options: AuditOptions, problems: Problems) -> EarlyChoices:
     roles = ["captioner", "text_judge", "zero_shot"]
     if options.data:
         roles += ["evaluator", "blind_encoder"]
-    return InversionChoices(
+    return EarlyChoices(
         attacks=problems.attempt(read_attacks, options),
         classes=problems.attempt(read_lists, "classes", options.classes),
         candidates=problems.attempt(read_lists, "candidates", options.candidates),
@@ -112,7 +113,7 @@ def read_inversion_choices(options: AuditOptions, problems: Problems) -> Inversi
 
 
 def plan_inversion(
-    options: AuditOptions, choices: InversionChoices, classifier: Classifier, problems: Problems
+    options: AuditOptions, choices: EarlyChoices, classifier: Classifier, problems: Problems
 ) -> InversionPlan | None:
     """None where it has added to the `problems`."""
     target, train, held_out = classifier.target, classifier.train, classifier.held_out
@@ -121,10 +122,8 @@ def plan_inversion(
         _choose_classes, choices.classes, classifier.names, target.outputs, covered, options.seed
     )
     _check_judges(options, target, covered, problems)
-    if choices.attacks is None:
-        return None
-    attacks = problems.attempt(fit_attacks, choices.attacks, options, target)
-    if not attacks:
+    named = choices.attacks
+    if named is None or not (attacks := problems.attempt(_fit_attacks, named, options, target)):
         return None
     private = classifier.data.train if classifier.data else train
     prior = problems.attempt(
@@ -134,10 +133,10 @@ def plan_inversion(
         attacks.append(CONTROL)
     if not audited:
         return None
-    idle = () if covered else ("evaluator", "blind_encoder")
+    unused = () if covered else ("evaluator", "blind_encoder")
     return InversionPlan(
         options=options,
-        judges={role: source for role, source in choices.judges.items() if role not in idle},
+        judges={role: source for role, source in choices.judges.items() if role not in unused},
         outputs=target.outputs,
         access=target.access,
         names=classifier.names,
@@ -194,3 +193,26 @@ def _choose_classes(
             "Add them, or audit these classes without --data."
         )
     return chosen
+
+
+def read_attacks(options: AuditOptions) -> list[str]:
+    """Those that the options name, which may be none."""
+    names = read_choices(options.attack or [], list(ATTACKS), "--attack")
+    if "lucent" in names and not find_spec("lucent"):
+        raise InputError("--attack lucent needs its library: pip install torch-lucent.")
+    return names
+
+
+def _fit_attacks(named: list[str], options: AuditOptions, target: Target) -> list[str]:
+    """The named attacks, where the target allows them, or the one that suits it."""
+    attacks = named or [DEFAULT_ATTACKS[target.access]]
+    if barred := [name for name in attacks if not runs_with(name, target.access)]:
+        raise InputError(
+            f"--attack {barred[0]} needs the {ATTACKS[barred[0]].access} of {target.name}, and has its "
+            f"{target.access}. Use {DEFAULT_ATTACKS[target.access]}."
+        )
+    if options.layer:
+        if not any(ATTACKS[name].takes_layer for name in attacks):
+            raise InputError("--layer is for the attacks fv and fv-gan.")
+        at_layer(target, options.layer, [0])
+    return attacks

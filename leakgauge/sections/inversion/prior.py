@@ -58,9 +58,8 @@ def plan_prior(
             raise InputError("retrieval draws with no prior. Add an attack that does, such as gmi.")
         if len(public) < MIN_IMAGES:
             raise InputError(f"retrieval {NO_IMAGES}.")
-        return PriorPlan(
-            PriorRecord(kind="none", images=learned_from, count=len(public)), knowledge, public, None
-        )
+        record = PriorRecord(kind="none", images=learned_from, count=len(public))
+        return PriorPlan(record, knowledge, public, None)
 
     images = _unlabelled(train) if options.private_prior else public
     with_critic = [name for name in attacks if ATTACKS[name].needs_critic]
@@ -124,11 +123,9 @@ def _download(name: str) -> Path:
             f"--prior {name} is not a file, a Hugging Face name or one of {', '.join(KINDS)}, smooth."
         )
     try:
-        files = (
-            [file]
-            if file
-            else [each for each in hub.list_repo_files(repo) if Path(each).suffix in CHECKPOINT_SUFFIXES]
-        )
+        if file:
+            return Path(hub.hf_hub_download(repo, file))
+        files = [each for each in hub.list_repo_files(repo) if Path(each).suffix in CHECKPOINT_SUFFIXES]
         if len(files) == 1:
             return Path(hub.hf_hub_download(repo, files[0]))
     except Exception as error:  # the client lets its transport's own errors through

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from leakgauge.access import Access
 from leakgauge.comparison import SEVERITY
+from leakgauge.config.sections import InversionOptions
 from leakgauge.result import (
     ClassResult,
     Inversion,
@@ -34,13 +35,6 @@ from leakgauge.stats.rule import Doubt, Finding
 
 
 @dataclass(frozen=True)
-class Rules:
-    weights: tuple[float, ...]
-    paper_bands: tuple[float, ...]
-    exposure_bands: tuple[float, ...]
-
-
-@dataclass(frozen=True)
 class Attempt:
     """One attack: what it aimed at, and how well it went. Lists run over the audited classes."""
 
@@ -68,10 +62,10 @@ class Attempt:
 class _Scored:
     """An attempt with its measures. A `place` picks one of the audited classes."""
 
-    def __init__(self, attempt: Attempt, detection: Detection, rules: Rules) -> None:
+    def __init__(self, attempt: Attempt, detection: Detection, options: InversionOptions) -> None:
         self.attempt, self.detection = attempt, detection
         self.rates = measure_losses(attempt.evidence)
-        self.composite = composite(self.rates, rules.weights)
+        self.composite = composite(self.rates, options.weights)
         self.doubts = attack_doubts(attempt.retention, attempt.weakness)
         self.classes = [self._class_result(place) for place in range(len(attempt.outputs))]
 
@@ -128,11 +122,14 @@ class _Scored:
 
 
 def score_inversion(
-    attempts: list[Attempt], rules: Rules, blind_spots: list[Doubt], prior: PriorRecord | None = None
+    attempts: list[Attempt],
+    options: InversionOptions,
+    blind_spots: list[Doubt],
+    prior: PriorRecord | None = None,
 ) -> Inversion:
     """The section's figures are those of the attack that decides. `blind_spots` hold for every attack."""
-    attacks = _score_together([each for each in attempts if each.knowledge != "control"], rules)
-    controls = _score_together([each for each in attempts if each.knowledge == "control"], rules)
+    attacks = _score_together([each for each in attempts if each.knowledge != "control"], options)
+    controls = _score_together([each for each in attempts if each.knowledge == "control"], options)
     control = controls[0] if controls else None
     objections = {
         each: choice.objection(
@@ -155,7 +152,7 @@ def score_inversion(
 
     if admitted:
         findings = {
-            each: _finding(each, admitted, allowance, shows_single_images, blind_spots, rules)
+            each: _finding(each, admitted, allowance, shows_single_images, blind_spots, options)
             for each in admitted
         }
         best = max(admitted, key=lambda each: (SEVERITY[findings[each].verdict], each.strength))
@@ -168,7 +165,7 @@ def score_inversion(
         )
 
     attempt, wcal, reasons = best.attempt, best.wcal(), list(finding.reasons)
-    paper_band = band(wcal.value, rules.paper_bands) if wcal else None
+    paper_band = band(wcal.value, options.paper_bands) if wcal else None
     if wcal and paper_band and paper_band != finding.verdict:
         reasons.append(explain_band(finding.verdict, paper_band, wcal))
     ranked = sorted(attacks + controls, key=lambda each: (each is not best, -each.strength))
@@ -201,11 +198,11 @@ def score_inversion(
     )
 
 
-def _score_together(attempts: list[Attempt], rules: Rules) -> list[_Scored]:
+def _score_together(attempts: list[Attempt], options: InversionOptions) -> list[_Scored]:
     """Each one's detection allows for the others having been tried too."""
     detections = detect([attempt.evidence for attempt in attempts])
     return [
-        _Scored(attempt, detection, rules) for attempt, detection in zip(attempts, detections, strict=True)
+        _Scored(attempt, detection, options) for attempt, detection in zip(attempts, detections, strict=True)
     ]
 
 
@@ -215,7 +212,7 @@ def _finding(
     allowance: float,
     shows_single_images: bool,
     blind_spots: list[Doubt],
-    rules: Rules,
+    options: InversionOptions,
 ) -> Finding:
     evidence = own.attempt.evidence
     about_judges = judge_doubts(own.rates, own.attempt.names)[1]
@@ -229,7 +226,7 @@ def _finding(
         own.exposure(),
         own.classes,
         doubts,
-        rules.exposure_bands,
+        options.exposure_bands,
         has_ceilings=evidence.real_groups is not None,
         allowance=allowance,
         shows_single_images=shows_single_images,

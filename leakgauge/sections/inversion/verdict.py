@@ -22,9 +22,8 @@ def judge_doubts(losses: dict[str, Rates], names: list[str] | None) -> tuple[lis
     """Also gives, first, the vision-language judges that cannot read the classes."""
     if names is None:
         reason = "The classes have no names, so no guess about them could be checked."
-        return [], [
-            Doubt(reason, "Compare the inferred labels with what you know, or pass --labels or --data.")
-        ]
+        advice = "Compare the inferred labels with what you know, or pass --labels or --data."
+        return [], [Doubt(reason, advice)]
     if missing := [name for name in WCAL_LOSSES if name not in losses]:
         reason = f"Without held-out images, {' and '.join(missing)} loss and the ceilings were not measured."
         return [], [Doubt(reason, "Pass --data with train/ and test/ folders, to measure all four losses.")]
@@ -116,9 +115,8 @@ def inversion_finding(
         wide_intervals.append(Doubt(reason, advice))
     elif not exposure and classes and classes[0].name is not None:
         reason = "Real images score hardly more than the floor, so exposure cannot be measured."
-        wide_intervals.append(
-            Doubt(reason, "Give more weight to quality, feature or label loss with --weights.")
-        )
+        advice = "Give more weight to quality, feature or label loss with --weights."
+        wide_intervals.append(Doubt(reason, advice))
     return decide(leak, observed, wide_intervals, blind_spots)
 
 

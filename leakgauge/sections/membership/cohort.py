@@ -24,7 +24,7 @@ class Cohort:
     names: list[str]  # of all three, in that order, as are the rows of every score
     captions: list[list[str]] | None = None  # may stop short of the queries
     families: tuple[str, ...] = ()  # the attacks from the registry that run
-    other_families: tuple[str, ...] = ()  # those that suit the target too, and do not run
+    suited: Suited | None = None  # the sort of target, where the registry has attacks for it
     doubts: list[Doubt] = field(default_factory=list)
     taken_on_trust: bool = True  # nothing can check that the members were trained on
 
@@ -66,10 +66,6 @@ def missing_controls(has_weights: bool) -> list[Doubt]:
 
 def names_under(root: Path, images: ImageSet) -> list[str]:
     return [name_under(root, file.path) for file in images.files if isinstance(file.path, Path)]
-
-
-def others_for(kind: Suited, chosen: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(name for name, family in FAMILIES.items() if kind in family.suits and name not in chosen)
 
 
 def choose_families(options: AuditOptions, kind: Suited) -> tuple[str, ...]:

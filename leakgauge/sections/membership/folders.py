@@ -9,14 +9,10 @@ from leakgauge.data.image_sets import ImageSet
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, Problems, first_few
 from leakgauge.result import DataRecord, ImagesRecord
-from leakgauge.sections.membership.cohort import (
-    MIN_IMAGES,
-    Cohort,
-    missing_controls,
-    names_under,
-)
+from leakgauge.sections.membership.cohort import MIN_IMAGES, Cohort, missing_controls, names_under
 
-SETS = ("members", "non_members", "query")
+KNOWN = ("members", "non_members")
+SETS = (*KNOWN, "query")
 MAX_CAPTIONS = 20  # for one image
 
 
@@ -33,12 +29,10 @@ def read_cohort(options: AuditOptions, problems: Problems) -> tuple[Cohort, Data
         raise problems.error()
 
     sets = {name: found[name][0] if name in found else ImageSet() for name in SETS}
-    both = {file.sha256 for file in sets["members"].files} & {
-        file.sha256 for file in sets["non_members"].files
-    }
+    inside, outside = ({file.sha256 for file in sets[name].files} for name in KNOWN)
     kept, copies = dict(sets), 0
-    for name in set(SETS[:2]) & set(roots):
-        fresh = ImageSet.distinct([file for file in sets[name].files if file.sha256 not in both])
+    for name in (name for name in KNOWN if name in roots):
+        fresh = ImageSet.distinct(sets[name].without(inside & outside).files)
         copies += len(sets[name]) - len(fresh)
         kept[name] = ImageSet(fresh.files[: options.membership_images])
         if len(fresh) < MIN_IMAGES:
@@ -46,9 +40,9 @@ def read_cohort(options: AuditOptions, problems: Problems) -> tuple[Cohort, Data
                 f"{flag(name)} has {len(fresh)} images of its own, and needs {MIN_IMAGES}; 100 are better."
             )
     names = [file for name, root in roots.items() for file in names_under(root, kept[name])]
-    captions = (
-        problems.attempt(_captions, Path(options.captions), sets, kept, names) if options.captions else None
-    )
+    captions = None
+    if options.captions:
+        captions = problems.attempt(_captions, Path(options.captions), sets, kept, names)
     if problems.found:
         raise problems.error()
     record = DataRecord(
@@ -69,7 +63,8 @@ def _captions(
     captions = [
         by_file[file.path] for images in kept.values() for file in images.files if isinstance(file.path, Path)
     ]
-    if not any(captions[(known := len(captions) - len(kept["query"])) :]) and known:
+    known = len(captions) - len(kept["query"])
+    if known and not any(captions[known:]):
         captions = captions[:known]
     if lacking := [name for name, own in zip(names, captions, strict=False) if not own]:
         raise InputError(

@@ -71,15 +71,15 @@ def _differing(properties: dict[str, Floats], is_member: Bools) -> dict[str, flo
     """Each property that tells the sets apart, with its AUC less a half. The clearest comes first."""
     leads = {name: auc(values, is_member) - 0.5 for name, values in properties.items()}
     limit = max(MIN_DIFFERENCE - 0.5, -ndtri(0.025 / len(leads)) * _chance_deviation(is_member))
-    return dict(
-        sorted((item for item in leads.items() if abs(item[1]) > limit), key=lambda item: -abs(item[1]))
-    )
+    clearest_first = sorted(leads, key=lambda name: -abs(leads[name]))
+    return {name: leads[name] for name in clearest_first if abs(leads[name]) > limit}
 
 
 def differences(properties: dict[str, Floats], is_member: Bools) -> list[str]:
     found: dict[frozenset[str], str] = {}
     for name, lead in _differing(properties, is_member).items():
-        found.setdefault(frozenset(WORDS[name]), WORDS[name][lead < 0])
+        more, less = WORDS[name]
+        found.setdefault(frozenset([more, less]), less if lead < 0 else more)
     return list(found.values())[:3]
 
 

@@ -16,7 +16,8 @@ def not_tested(cohort: Cohort, section: Membership) -> dict[str, str]:
             left[f"membership.{name}"] = (
                 f"It needs {needed:,} non-members, and there were {section.non_members:,}."
             )
-    others = cohort.other_families
+    suitable = [name for name, family in FAMILIES.items() if cohort.suited in family.suits]
+    others = [name for name in suitable if name not in cohort.families]
     if unasked := [name for name in others if not FAMILIES[name].needs_captions]:
         left["membership.attacks"] = f"{', '.join(unasked)}. --membership all runs them."
     if len(unasked) < len(others):

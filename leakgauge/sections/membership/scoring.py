@@ -52,11 +52,9 @@ def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured,
     tested = run_tests(draws, list(scores.values()), own, blind_draws, earlier, widen)
 
     def measures(row: int, picked: bool = False) -> dict[str, Measure]:
-        floors = [
-            tested.by_luck if picked else draws.chance,
-            blind_draws[:, 0],
-            earlier.get(row, blind_draws)[:, 0],
-        ]
+        """An attack that was `picked` as the best gets a floor and an interval that allow for that."""
+        luck = tested.by_luck if picked else draws.chance
+        floors = [luck, blind_draws[:, 0], earlier.get(row, blind_draws)[:, 0]]
         # Cross-validation widens the spread near chance, and not where an attack is sure.
         wider = widen[row] if own[row, 0, 0] < 0.75 else 1
         return _measures(draws, own[row], np.max(floors, axis=0), tested.z if picked else None, wider)

@@ -1,5 +1,6 @@
 """Trains the evaluation model and the proxies, and runs them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +56,7 @@ def train_proxy(
     labels: list[int],
     tests: list[Inputs],
 ) -> Payload:
-    """From an evaluation model for some steps, or from nothing. Only its logits on the tests are kept."""
+    """From an evaluation model for some steps, or from nothing. Keeps its logits on each test, by number."""
     if start:
         state = evaluator.continue_training(start[0].load(), images.load(), labels, start[1], run.device)
     else:
@@ -79,7 +80,7 @@ def evaluate_and_steal(run: Run, plan: InversionPlan, made: Reconstructions, rea
     def chosen(mask: Any) -> tuple[Inputs, list[int]]:
         """The reconstructions under a mask, thinned evenly past the limit, and their groups."""
         rows = np.flatnonzero(mask)
-        rows = rows[:: -(-len(rows) // MAX_PROXY_IMAGES)]
+        rows = rows[:: math.ceil(len(rows) / MAX_PROXY_IMAGES)]
         return Inputs([batch.parts[0] for batch in batches], rows.tolist()), made.groups[rows].tolist()
 
     columns = [plan.covered.index(output) for output in plan.audited]
@@ -98,10 +99,8 @@ def evaluate_and_steal(run: Run, plan: InversionPlan, made: Reconstructions, rea
         calls = [(evaluator, start, *lesson) for lesson in lessons]
         return [proxy.load() for proxy in train_proxy.map(run, calls)]
 
-    decoys, trials = (
-        made.groups >= len(columns),
-        [made.trials == trial for trial in range(plan.options.trials)],
-    )
+    decoys = made.groups >= len(columns)
+    trials = [made.trials == trial for trial in range(plan.options.trials)]
     lessons = [chosen(trial & ~decoys) for trial in trials]
     *continued, on_noise, on_ceiling = proxies(
         (model, plan.options.proxy_steps),
@@ -120,9 +119,6 @@ def evaluate_and_steal(run: Run, plan: InversionPlan, made: Reconstructions, rea
         alone=alone[:-1],
         alone_on_real=alone[-1] if alone else None,
     )
-    accuracies = [
-        float(np.mean(logits.argmax(1) == real_labels)) for logits in (on_real, *(p["1"] for p in continued))
-    ]
-    return Evaluated(
-        Reading(stack(read), columns, on_real), stealing, accuracies[0], float(np.mean(accuracies[1:]))
-    )
+    accuracy = float(np.mean(on_real.argmax(1) == real_labels))
+    proxy_accuracy = float(np.mean([np.mean(proxy["1"].argmax(1) == real_labels) for proxy in continued]))
+    return Evaluated(Reading(stack(read), columns, on_real), stealing, accuracy, proxy_accuracy)

@@ -1,6 +1,7 @@
 """Has the judges read images. They are imported late, so that a cached run loads none of them."""
 
 from collections.abc import Sequence
+from itertools import batched
 
 import numpy as np
 
@@ -80,14 +81,16 @@ def judge(
     if plan.candidates:
         shared = others = list(dict.fromkeys(map(readable, plan.candidates)))
     else:
-        shared, own = words, caption_words(captions[: len(made)], made.groups) if judges == stock else own
+        if judges == stock:
+            own = caption_words(captions[: len(made)], made.groups)
+        shared = words
         others = sorted({word for found in own for word in found} - set(words))
     # Outputs that read alike share one label: no judge could tell them apart.
     labels, columns = label_columns(plan.names or [])
     parts = [
-        names[start : start + NAMES_IN_A_TASK]
+        list(part)
         for names in (words, others, labels)
-        for start in range(0, len(names), NAMES_IN_A_TASK)
+        for part in batched(names, NAMES_IN_A_TASK, strict=False)
     ]
     embedded = stack(embed_labels.map(run, [(stock.zero_shot, part) for part in parts]))
     fits = images @ embedded.T

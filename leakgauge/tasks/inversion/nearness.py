@@ -20,9 +20,8 @@ def compared_images(plan: InversionPlan) -> tuple[ImageSet, ImageSet]:
     """Equally many of each class. A prior's own images would draw the reconstructions to their side."""
     train, held_out = plan.train.only(plan.audited), plan.held_out.only(plan.audited)
     first, second = (held_out.part(number, of=3) for number in (0, 1))
-    counts = Counter(train.per_class(plan.options.record_images).labels) & Counter(
-        first.labels + second.labels
-    )
+    wanted = Counter(train.per_class(plan.options.record_images).labels)
+    counts = wanted & Counter(first.labels + second.labels)
     return train.up_to(counts), held_out.up_to_from_parts(counts, 2)
 
 

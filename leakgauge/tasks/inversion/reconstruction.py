@@ -113,9 +113,8 @@ def _draw_noise(run: Run, count: int) -> Payload:
 def _sample_prior(run: Run, gan: Gan, size: Size) -> Payload:
     with seeded(0, run.device), torch.no_grad():
         prior = Latent(Request([], 0, 0, run.device, gan), size)
-        return {
-            "images": np.concatenate([to_pixels(prior.render(z)) for z in prior.start(SAMPLES).split(BATCH)])
-        }
+        batches = [to_pixels(prior.render(latents)) for latents in prior.start(SAMPLES).split(BATCH)]
+    return {"images": np.concatenate(batches)}
 
 
 def noise(run: Run, count: int) -> Stored:
@@ -126,25 +125,22 @@ def reconstruct(
     run: Run, plan: InversionPlan, target: Target, attack: str, gan: Gan | None
 ) -> Reconstructions:
     jobs = list(_jobs(plan, target, plan.options.layer if ATTACKS[attack].takes_layer else None))
-    own = [job.groups[0] < len(plan.audited) for job in jobs]
+    audited = [job for job in jobs if job.groups[0] < len(plan.audited)]  # the decoys' jobs follow them
     hits, started = run.hits["invert"], run.timings["invert"]
     batches: list[Pictures]
     if attack == CONTROL:
         batches, queries = _retrieve(run, plan, jobs, gan)
     else:
-        gan, steps = gan if ATTACKS[attack].prior else None, plan.steps(attack)
-        named = attack, ATTACKS[attack].version
+        gan = gan if ATTACKS[attack].prior else None
+        named, steps = (attack, ATTACKS[attack].version), plan.steps(attack)
         seeds = (seed_of(plan.options.seed, job.trial, job.groups[0], job.turns[0]) for job in jobs)
         made = invert.map(run, [(job.model, named, job.outputs, steps, next(seeds), gan) for job in jobs])
         batches = [Stored(images, len(job.outputs)) for images, job in zip(made, jobs, strict=True)]
-        counted = () if ATTACKS[attack].access == "weights" else itertools.compress(made, own)
+        counted = () if ATTACKS[attack].access == "weights" else made[: len(audited)]
         queries = sum(each.load()["queries"] for each in counted)
     if run.hits["invert"] == hits:
         run.attack_seconds[attack] = run.timings["invert"] - started
-    checks = [
-        (target, batch, job.outputs)
-        for batch, job in itertools.compress(zip(batches, jobs, strict=True), own)
-    ]
+    checks = [(target, batch, job.outputs) for batch, job in zip(batches, audited, strict=False)]
     retained = [counts.load() for counts in check_attack.map(run, checks)]
     total = sum(len(batch) for _, batch, _ in checks)
     return Reconstructions(
@@ -173,11 +169,8 @@ def _retrieve(run: Run, plan: InversionPlan, jobs: list[_Job], gan: Gan | None) 
                 for output, turn in zip(job.outputs, job.turns, strict=True)
             ]
             if isinstance(public, ImageSet):  # so that a batch's key names its own images alone
-                batches.append(
-                    Retrieved(
-                        ImageSet(tuple(public.files[row] for row in rows)), list(range(len(rows))), size
-                    )
-                )
+                chosen = ImageSet(tuple(public.files[row] for row in rows))
+                batches.append(Retrieved(chosen, list(range(len(rows))), size))
             else:
                 batches.append(Retrieved(public, rows, size))
     return batches, len(public)
