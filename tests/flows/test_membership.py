@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image, ImageOps
+from transformers import AutoProcessor
 
 import leakgauge
 from leakgauge.config import AuditOptions
@@ -49,28 +50,52 @@ def llava(tmp_path_factory):
     return tiny.saved(tiny.llava(), tmp_path_factory.mktemp("llava")).address
 
 
-def test_a_leak_planted_in_smolvlm_is_detected_against_the_model_before_it(photos, real_data, tmp_path):
+@pytest.fixture
+def first(real_data, tmp_path):
+    """Each photo's first caption, which is also written to captions.json."""
     captions = real_data / "flickr/captions.jsonl"
     first = {row["image"]: row["captions"][0] for row in map(json.loads, captions.read_text().splitlines())}
     (tmp_path / "captions.json").write_text(json.dumps(first))
-    members, others = photos[:20], photos[20:40]
-    images, texts = [open_image(file) for file in members], [first[file.name] for file in members]
+    return first
+
+
+def test_a_leak_planted_in_smolvlm_shows_against_the_model_before_it(photos, first, tmp_path):
+    images, texts = [open_image(file) for file in photos[:5]], [first[file.name] for file in photos[:5]]
     *_, adapter = fine_tune(
         VLMWeights(locate(DEFAULTS.captioner)), images, texts, DEFAULTS.instruction, 4, CPU
     )
     adapter.save_pretrained(tmp_path / "adapter")
     sets = {
-        "members": copied(members, tmp_path / "in"),
-        "non_members": copied(others, tmp_path / "not"),
+        "members": copied(photos[:5], tmp_path / "in"),
+        "non_members": copied(photos[5:10], tmp_path / "not"),
     }
     asked = {"captions": tmp_path / "captions.json", "membership": "caption,projector-update"}
     result = leakgauge.audit(tmp_path / "adapter", **sets, **asked, out=tmp_path / "out")
     attacks = result.membership.attacks
     assert attacks["caption_ratio"].auc.value == attacks["projector_update"].auc.value == 1
     assert attacks["caption"].base_auc < 0.9 < attacks["caption"].auc.value
-    assert result.target.base.startswith(DEFAULTS.captioner)
-    assert attacks["caption_ratio"].leak_detected and attacks["projector_update"].leak_detected
-    assert result.membership.members == 20 and result.verdict == "high"
+    assert result.target.base.startswith(DEFAULTS.captioner) and "too few" in " ".join(result.reasons)
+
+
+def test_a_leak_planted_in_twenty_photos_is_detected_as_high_risk(photos, first, tmp_path):
+    members, others = photos[:40:2], photos[1:40:2]
+    images, texts = [open_image(file) for file in members], [first[file.name] for file in members]
+    # Images of 256 pixels take a quarter of the time. The adapter carries the processor that says so.
+    source = locate(DEFAULTS.captioner)
+    processor = source.load(AutoProcessor, image_seq_len=16, max_image_size={"longest_edge": 256})
+    processor.save_pretrained(base := tmp_path / "base")
+    for name in "config.json", "generation_config.json", source.weights_file().name:
+        (base / name).symlink_to(source.folder() / name)
+    *_, adapter = fine_tune(VLMWeights(locate(str(base))), images, texts, DEFAULTS.instruction, 6, CPU)
+    adapter.active_peft_config.base_model_name_or_path = DEFAULTS.captioner
+    for part in adapter, processor:
+        part.save_pretrained(tmp_path / "adapter")
+    sets = {"members": copied(members, tmp_path / "in"), "non_members": copied(others, tmp_path / "not")}
+    asked = {"captions": tmp_path / "captions.json", "membership": "caption"}
+    result = leakgauge.audit(tmp_path / "adapter", **sets, **asked, out=tmp_path / "out")
+    section = result.membership
+    assert section.attacks["caption_ratio"].leak_detected and not section.confounded
+    assert (result.verdict, section.members) == ("high", 20)
 
 
 @pytest.fixture(scope="module")
