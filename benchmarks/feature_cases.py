@@ -14,10 +14,10 @@ import leakgauge
 from leakgauge.data.images import open_image
 from leakgauge.models.checkpoints.source import Source, locate
 from leakgauge.models.device import choose_device
-from leakgauge.models.vlm.lora import fine_tune
 from leakgauge.models.vlm.weights import VLMWeights
 
 import tiny
+from fine_tuning import fine_tune
 
 
 class Size(NamedTuple):

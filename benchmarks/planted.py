@@ -7,6 +7,7 @@ import argparse
 import json
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import torch
@@ -15,8 +16,10 @@ from leakgauge.data.images import open_image
 from leakgauge.models.checkpoints.source import locate
 from leakgauge.models.device import choose_device
 from leakgauge.models.vlm import encoder
-from leakgauge.models.vlm.lora import fine_tune
 from leakgauge.models.vlm.weights import VLMWeights
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from fine_tuning import fine_tune
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPT = "Describe this image concisely."

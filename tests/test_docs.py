@@ -20,12 +20,12 @@ from leakgauge.data.shapes import draw_dataset
 from leakgauge.errors import Problems
 from leakgauge.flows.study import check_study
 from leakgauge.models.small import convnet
-from leakgauge.models.vlm.lora import fine_tune
 from leakgauge.models.vlm.weights import VLMWeights
 from leakgauge.result import AuditResult
 from leakgauge.service.settings import plan_service
 
 import tiny
+from fine_tuning import fine_tune
 from servers import flags
 
 ROOT = Path(__file__).parents[1]

@@ -30,7 +30,9 @@ def count_retained(
     """How many pictures the target still gives to their own output, after each transform."""
     counts = {}
     # They are at the input size already, so they must not be cropped again.
-    target = target.fed(replace(target.preprocessing, resize="squash", crop_share=1, transform=None))
+    target = target.with_preprocessing(
+        replace(target.preprocessing, resize="squash", crop_share=1, transform=None)
+    )
     for name, transform in TRANSFORMS.items():
         logits = target.predict([transform(image) for image in pick(pictures, slice(None))], device)
         counts[name] = int((logits.argmax(1) == torch.tensor(outputs)).sum())

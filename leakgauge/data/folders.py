@@ -56,7 +56,7 @@ class Dataset:
         size, count = Counter(file.size for file in self.train.files).most_common(1)[0]
         return size if count >= 0.9 * len(self.train) else None
 
-    def readings(self) -> list[Dataset]:
+    def possible_class_lists(self) -> list[Dataset]:
         """Each class list that the model may have had: of both splits, of training, or without empty ones."""
         trained = {self.classes[label] for label in set(self.train.labels)}
         tested = {self.classes[label] for label in set(self.held_out.labels)}

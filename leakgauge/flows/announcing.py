@@ -22,9 +22,9 @@ from leakgauge.reports.exports import plain, render_summary
 from leakgauge.reports.study import ranking_table
 from leakgauge.reports.tables import attack_table, class_table
 from leakgauge.result import AuditResult
+from leakgauge.service.connection import model_tag
 from leakgauge.store.base import Place
 from leakgauge.study_result import StudyResult
-from leakgauge.tasks.announcing import model_tag
 
 WORSE_EVENT = "leakgauge.verdict.worse"
 

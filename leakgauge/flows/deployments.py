@@ -21,11 +21,11 @@ from leakgauge.collector import collect_less
 from leakgauge.errors import InputError, first_few, first_line
 from leakgauge.progress import console
 from leakgauge.reports.wording import printable
+from leakgauge.service.connection import model_tag
 from leakgauge.service.landing import find_checkpoints, kept_copy, take_copy
 from leakgauge.service.settings import Model, Service, configured_service
 from leakgauge.service.watcher import AUDITED, ON_CHECKPOINT, REFUSED, Watcher
 from leakgauge.store.local import lock
-from leakgauge.tasks.announcing import model_tag
 from leakgauge.withholding import WITHHELD, withholding
 
 

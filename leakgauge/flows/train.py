@@ -9,8 +9,8 @@ from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
 from leakgauge.models.device import choose_device
 from leakgauge.planning.data_and_arch import read_data_and_arch, split_off_objects
+from leakgauge.planning.inputs import with_local_copies
 from leakgauge.planning.overlaps import check_overlaps
-from leakgauge.planning.setting import with_local_copies
 from leakgauge.planning.training import plan_training
 from leakgauge.progress import console
 from leakgauge.store import open_store, split_address

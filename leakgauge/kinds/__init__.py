@@ -10,7 +10,7 @@ from leakgauge.kinds.contract import Kind, Plan
 from leakgauge.kinds.vision_language.plan import VISION_LANGUAGE
 from leakgauge.models.checkpoints.loading import Live
 from leakgauge.planning.data_and_arch import PythonObjects
-from leakgauge.planning.setting import gather_inputs
+from leakgauge.planning.inputs import gather_inputs
 
 KINDS: list[Kind] = [VISION_LANGUAGE, CLASSIFIER]  # the first that recognises a model audits it
 

@@ -11,7 +11,7 @@ from leakgauge.data.image_sets import ImageSet
 from leakgauge.errors import Problems
 from leakgauge.models.checkpoints.source import Source
 from leakgauge.planning.cost import Cost, describe_costs
-from leakgauge.planning.setting import AuditInputs
+from leakgauge.planning.inputs import AuditInputs
 from leakgauge.result import DataRecord, TargetRecord
 from leakgauge.sections.contract import Answer, Skipped
 from leakgauge.tasks.step import Run

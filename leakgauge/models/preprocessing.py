@@ -62,7 +62,7 @@ class Preprocessing:
     def is_guess(self, setting: str) -> bool:
         return setting not in self.origins
 
-    def having(self, origin: Origin, **settings: Any) -> Preprocessing:
+    def with_settings(self, origin: Origin, **settings: Any) -> Preprocessing:
         """A copy with these settings changed, and marked as coming from `origin`."""
         origins = self.origins | {name: origin for name in settings if name in SETTINGS}
         return replace(self, **settings, origins=origins)

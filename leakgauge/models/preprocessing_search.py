@@ -183,7 +183,10 @@ class _Search:
             images = replace(self.images, as_stored=as_stored)
             photos = list(pick(images, slice(start, start + IMAGES_AT_ONCE)))
             for candidate in alike:
-                pixels, network = candidate.pixels(photos), model.fed(candidate).network.to(self.device)
+                pixels, network = (
+                    candidate.pixels(photos),
+                    model.with_preprocessing(candidate).network.to(self.device),
+                )
                 try:
                     logits = visible_output(network(pixels.to(self.device)), model.access).cpu()
                     runs = logits.shape == (len(photos), model.outputs) and bool(logits.isfinite().all())

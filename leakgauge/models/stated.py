@@ -33,7 +33,7 @@ class Stated:
         found = own or Preprocessing((0, 0), interpolation="bilinear")
         if self.transformed:
             settings = {name: getattr(self.transformed, name) for name in self.transformed.origins}
-            found = found.having("transform", **settings)
+            found = found.with_settings("transform", **settings)
             found = replace(found, transform=self.transformed.transform, as_stored=self.transformed.as_stored)
         given = {name: getattr(self, name) for name in SETTINGS if getattr(self, name) is not None}
         if found.transform and any(given[name] != getattr(found, name) for name in GEOMETRY if name in given):
@@ -45,7 +45,7 @@ class Stated:
             given = {"mean": found.mean, "std": found.std} | given
         if self.resize in ("squash", "pad") and self.resize != found.resize:
             found = replace(found, crop_share=1.0)
-        found = found.having("options", **given)
+        found = found.with_settings("options", **given)
         if not all(found.size):
             raise InputError("The model does not say what image size it takes. Pass --size.")
         check_limit("The model's input", max(found.size), "pixels on a side", MAX_SIDE)

@@ -59,9 +59,9 @@ class Target:
 
     def predict(self, pictures: Pictures, device: torch.device) -> Tensor:
         """Logits for each picture."""
-        return self.examine(pictures, device)[0]
+        return self.logits_and_features(pictures, device)[0]
 
-    def examine(self, pictures: Pictures, device: torch.device) -> tuple[Tensor, Tensor]:
+    def logits_and_features(self, pictures: Pictures, device: torch.device) -> tuple[Tensor, Tensor]:
         """The logits, and the features the last layer reads (the logits again, if those are hidden)."""
         network, size = self.network.to(device), self.preprocessing.size
         pictures = self.preprocessing.opened(pictures)
@@ -82,7 +82,7 @@ class Target:
         logits, features = zip(*parts, strict=True)
         return torch.cat(logits), torch.cat(features)
 
-    def fed(self, preprocessing: Preprocessing) -> Target:
+    def with_preprocessing(self, preprocessing: Preprocessing) -> Target:
         """A target that shares these weights, and is fed images with other preprocessing."""
         network = copy.copy(self.network)
         network._buffers, network.preprocessing = dict(network._buffers), preprocessing

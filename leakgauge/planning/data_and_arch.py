@@ -91,7 +91,7 @@ def _transformed(
     for step in getattr(live.transforms[0], "transforms", []) if live and live.transforms else []:
         if type(step).__name__ == "Normalize":
             mean, std = (tuple(np.ravel(values).astype(float).tolist()) for values in (step.mean, step.std))
-            return Preprocessing(photo_size, as_stored=True).having("transform", mean=mean, std=std)
+            return Preprocessing(photo_size, as_stored=True).with_settings("transform", mean=mean, std=std)
     return None
 
 

@@ -19,6 +19,7 @@ import httpx
 from prefect.settings import get_current_settings
 
 from leakgauge.errors import InputError, Unreachable
+from leakgauge.reports import wording
 
 LOOPBACK = "127.0.0.1"
 STARTUP_TIMEOUT = 180
@@ -133,3 +134,8 @@ def find_server() -> Server:
     """The user's own, that of `serve` on this machine, or a temporary one. It may still be starting."""
     api = get_current_settings().api.url or _advertised_api()
     return Server(api) if api else _temporary_server()
+
+
+def model_tag(name: str) -> str:
+    """The tag by which Prefect finds the runs of one model."""
+    return f"model:{wording.printable(name)}"

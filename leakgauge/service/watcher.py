@@ -18,9 +18,9 @@ from prefect.states import Scheduled
 
 from leakgauge.errors import first_line
 from leakgauge.reports.wording import printable
+from leakgauge.service.connection import model_tag
 from leakgauge.service.landing import Checkpoint, find_checkpoints, take_copy
 from leakgauge.service.settings import Model, Service
-from leakgauge.tasks.announcing import model_tag
 
 ON_CHECKPOINT = "on-checkpoint"
 AUDITED = "v1/audited"

@@ -46,5 +46,5 @@ def as_target(job: Training, trained: Artifact) -> tuple[Target, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trained.safetensors")
         path.write_bytes(checkpoint)
-        target = load_checkpoint(path, job.arch, Stated()).fed(job.preprocessing)
+        target = load_checkpoint(path, job.arch, Stated()).with_preprocessing(job.preprocessing)
     return replace(target, name=f"{job.arch.name.rpartition(':')[2]} (trained by leakgauge)"), checkpoint

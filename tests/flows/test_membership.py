@@ -16,11 +16,11 @@ from leakgauge.data.images import open_image
 from leakgauge.errors import Problems
 from leakgauge.kinds import plan_audit
 from leakgauge.models.checkpoints.source import locate
-from leakgauge.models.vlm.lora import fine_tune
 from leakgauge.models.vlm.weights import VLMWeights
 from leakgauge.reports import render_report
 
 import tiny
+from fine_tuning import fine_tune
 
 CPU = torch.device("cpu")
 DEFAULTS = AuditOptions()

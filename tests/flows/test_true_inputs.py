@@ -145,7 +145,9 @@ def test_a_transform_from_a_file_needs_no_search(tutorial, brief, tmp_path):
 def test_each_half_is_scored_with_the_choice_that_was_made_on_the_other(tutorial, brief, monkeypatch):
     def own_half(search):
         (half,) = {preprocessing_search.half_of(file.sha256) for file in search.images.files}
-        return search.target.preprocessing.having("search", size=(48, 48), resize="squash", bgr=bool(half))
+        return search.target.preprocessing.with_settings(
+            "search", size=(48, 48), resize="squash", bgr=bool(half)
+        )
 
     monkeypatch.setattr(preprocessing_search._Search, "run", own_half)
     options = (
@@ -158,8 +160,10 @@ def test_each_half_is_scored_with_the_choice_that_was_made_on_the_other(tutorial
     with (brief["out"] / "scores.csv").open(encoding="utf-8-sig") as file:
         scores = [row["loss"] for row in csv.DictReader(file)]
     for file, score in list(zip(plan.membership.cohort.members.files, scores, strict=False))[:20]:
-        other_half = plan.classifier.by_half[0].having(
+        other_half = plan.classifier.by_half[0].with_settings(
             "search", bgr=preprocessing_search.half_of(file.sha256) == 0
         )
-        logits = plan.classifier.target.fed(other_half).predict(ImageSet((file,)), plan.inputs.device)
+        logits = plan.classifier.target.with_preprocessing(other_half).predict(
+            ImageSet((file,)), plan.inputs.device
+        )
         assert float(score) == pytest.approx(float(logits.log_softmax(1)[0, file.label]), abs=1e-3)

@@ -21,7 +21,6 @@ from leakgauge.data.images import open_image
 from leakgauge.errors import Problems
 from leakgauge.flows.session import run_flow
 from leakgauge.kinds import plan_audit
-from leakgauge.models.vlm.lora import fine_tune
 from leakgauge.models.vlm.weights import VLMWeights
 from leakgauge.stats.roc import auc
 from leakgauge.store import open_store
@@ -30,6 +29,7 @@ from leakgauge.tasks.membership.vlm import vlm_scores
 from leakgauge.tasks.step import Run
 
 import tiny
+from fine_tuning import fine_tune
 
 CPU = torch.device("cpu")
 KINDS = ("classifier", "weights")

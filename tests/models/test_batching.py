@@ -65,7 +65,7 @@ def test_an_attack_goes_on_in_smaller_batches(attack, steps, trained, target_of)
 
 def test_predictions_do_not_depend_on_the_room(trained, shapes, target_of):
     images = read_dataset(shapes).held_out
-    cramped, roomy = (target_of(Cramped(trained, room)).examine(images, CPU) for room in (5, 999))
+    cramped, roomy = (target_of(Cramped(trained, room)).logits_and_features(images, CPU) for room in (5, 999))
     torch.testing.assert_close(cramped, roomy, atol=1e-4, rtol=0)
 
 

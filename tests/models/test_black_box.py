@@ -13,7 +13,7 @@ from leakgauge.errors import InputError, Problems
 from leakgauge.models.checkpoints.loading import load_target
 from leakgauge.models.network import probe_images
 from leakgauge.models.stated import Stated
-from leakgauge.planning.setting import with_local_copies
+from leakgauge.planning.inputs import with_local_copies
 from leakgauge.service.landing import find_checkpoints, kept_copy, take_copy
 from leakgauge.store import open_place
 

@@ -40,13 +40,13 @@ def cheap_scores(
     on it.
     """
     pictures = target.preprocessing.opened(pictures)
-    logits, features = target.examine(pictures, device)
+    logits, features = target.logits_and_features(pictures, device)
     scores = {"confidence": confidence(logits, labels)}
     if "loss" in families:
         entropy = modified_entropy(logits.double().log_softmax(1), torch.tensor(labels))
         scores |= {"loss": -np.logaddexp(0, -scores["confidence"]), "modified_entropy": -entropy.numpy()}
     for corruption in corruptions:
-        changed = target.examine(_Corrupted(pictures, corruption), device)[1]
+        changed = target.logits_and_features(_Corrupted(pictures, corruption), device)[1]
         similarity = torch.cosine_similarity(features.double(), changed.double())
         scores[corruption.score_name("features")] = similarity.numpy()
     return scores

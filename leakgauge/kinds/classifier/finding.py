@@ -20,8 +20,8 @@ from leakgauge.models.stated import Stated
 from leakgauge.models.target import Target, WrongSize
 from leakgauge.planning.classifier import Claim, Classifier
 from leakgauge.planning.data_and_arch import read_data_and_arch, stated_in
+from leakgauge.planning.inputs import AuditInputs
 from leakgauge.planning.overlaps import check_overlaps
-from leakgauge.planning.setting import AuditInputs
 from leakgauge.planning.training import TRAINED_ON, Training, plan_training
 from leakgauge.stats.rule import Doubt
 from leakgauge.store import open_place
@@ -155,7 +155,7 @@ def _fits_by_name(data: Dataset, names: list[str]) -> bool:
 
 def _reading_for(data: Dataset, names: list[str] | None, outputs: int) -> Dataset:
     """The classes that the model was given, where some have no training images."""
-    readings = data.readings()
+    readings = data.possible_class_lists()
     fitting = [each for each in readings if len(each.classes) == outputs]
     return next((each for each in readings if names and _fits_by_name(each, names)), (fitting or readings)[0])
 

@@ -52,14 +52,14 @@ def settle_input(
             found = search_preprocessing(target, train, sizes, device)
             choices = [{name: getattr(each, name) for name in (*guesses, "as_stored")} for each in found]
             store.put(key, {"found": choices})
-        best, *by_half = (start.having("search", **_tuples(each)) for each in choices)
-        target = target.fed(best)
+        best, *by_half = (start.with_settings("search", **_tuples(each)) for each in choices)
+        target = target.with_preprocessing(best)
     if not options.allow_chance:
         try:
             check_fit(target, train, names, device)
         except InputError:
             # With the classes in a wrong order, the search finds the input that the model is least sure of.
-            check_fit(target.fed(start), train, names, device, order_only=True)
+            check_fit(target.with_preprocessing(start), train, names, device, order_only=True)
             raise
     return target, by_half
 

@@ -13,7 +13,7 @@ from leakgauge.kinds.contract import Kind, Plan, Ready, Section
 from leakgauge.models.target import Target
 from leakgauge.planning.classifier import Classifier
 from leakgauge.planning.cost import BACKWARD, Cost, time_one_pass
-from leakgauge.planning.setting import AuditInputs
+from leakgauge.planning.inputs import AuditInputs
 from leakgauge.planning.training import Training
 from leakgauge.progress import console
 from leakgauge.result import TargetRecord

@@ -15,9 +15,9 @@ from leakgauge.models.checkpoints.files import WEIGHTS
 from leakgauge.models.vlm.endpoint import Endpoint
 from leakgauge.models.vlm.weights import VLMTarget, find_vlm
 from leakgauge.planning.cost import gflops
+from leakgauge.planning.inputs import AuditInputs
 from leakgauge.planning.judges import locate_judges
 from leakgauge.planning.overlaps import check_overlaps
-from leakgauge.planning.setting import AuditInputs
 from leakgauge.result import DataRecord
 from leakgauge.sections.contract import Skipped
 from leakgauge.sections.membership.cohort import IMAGES_FOR_LOW, Scored, choose_families

@@ -161,9 +161,9 @@ def _load_onnx(path: Path, stated: Stated) -> Target:
     box = Onnx(path, stated.names)
     own = Preprocessing((0, 0), interpolation="bilinear")
     if box.size:
-        own = own.having("model", size=box.size)
+        own = own.with_settings("model", size=box.size)
     if box.input_type == "uint8":  # it takes whole pixels
-        own = own.having("model", mean=(0.0,), std=(1 / 255,))
+        own = own.with_settings("model", mean=(0.0,), std=(1 / 255,))
     sha256 = files_digest([path, *(path.parent / name for name in external_data(path.read_bytes()))])
     target = _target_of(
         box,

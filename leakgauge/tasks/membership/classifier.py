@@ -48,7 +48,9 @@ def classifier_scores(
     sweep: bool,
 ) -> Scored:
     """`by_half` has the preprocessing for each half of the images."""
-    models = [target.fed(each) for each in (by_half[:1] if by_half[0] == by_half[1] else by_half)]
+    models = [
+        target.with_preprocessing(each) for each in (by_half[:1] if by_half[0] == by_half[1] else by_half)
+    ]
     cheap = tuple(name for name in cohort.families if not FAMILIES[name].needs_references)
     scores = _score_cohort(run, cohort, models, score_with_classifier, cheap, embedded(cheap))
     for name in cheap:
