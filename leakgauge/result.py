@@ -248,6 +248,53 @@ class ExposedImage(Record):
     p_value: float
 
 
+class Exposure(Record):
+    """How the training images were tested one by one."""
+
+    attack: str
+    training_images: int
+    scored: int
+    """Those that have a p-value."""
+    non_members: int
+    """That the p-values rest on. They played no part in choosing the attack."""
+    false_discovery_rate: float
+    fewest_named: int
+    """With so few non-members, either no image is named or at least this many."""
+    exposed: int
+
+
+class Person(Record):
+    name: str
+    images: int
+    """Their training images that have a p-value."""
+    exposed_images: int
+    p_value: float
+    exposed: bool
+
+
+class PositiveControl(Record):
+    """The attack on the weights' change, against a light leak that was planted in a copy of the target."""
+
+    passed: bool
+    planted: int
+    others: int
+    dose: float
+    """How much more the planted images' margins rose than the others', in deviations of the margin."""
+    loss_auc: float
+    """What such a rise gives the loss attack, for normally distributed margins."""
+    auc: float
+    p_value: float
+
+
+class Canaries(Record):
+    trained_on: int
+    left_out: int
+    attack: str
+    auc: Measure
+    tpr_at_5_fpr: Measure
+    epsilon_lower_bound: float
+
+
 class Query(Record):
     file: str
     score: float | None
@@ -277,6 +324,8 @@ class Membership(Record):
     auc: Measure | None = None
     """The best attack's, with a floor and an interval that allow for having picked it."""
     tpr_at_5_fpr: Measure | None = None
+    tpr_at_1_fpr: Measure | None = None
+    """It needs 100 non-members."""
     attacks: dict[str, MembershipAttack] = {}
     """Best first."""
     members: int
@@ -285,11 +334,19 @@ class Membership(Record):
     top_of_ranking: TopOfRanking | None = None
     matched: Matched | None = None
     sweeps: dict[str, list[SweepPoint]] = {}
+    positive_control: PositiveControl | None = None
+    exposure: Exposure | None = None
     most_exposed: list[ExposedImage] = []
+    """The first of the images that are named as exposed."""
+    people: list[Person] | None = None
+    """Everyone with a scored training image, the most exposed first."""
+    canaries: Canaries | None = None
+    epsilon_lower_bound: float | None = None
+    """No training that is differentially private at a smaller ε, and δ = 1e-5, could leak so much."""
     queries: Queries | None = None
 
     def measures(self, by_class: bool) -> dict[str, Measure | None]:
-        return {"auc": self.auc, "tpr_at_5_fpr": self.tpr_at_5_fpr}
+        return {"auc": self.auc, "tpr_at_5_fpr": self.tpr_at_5_fpr, "tpr_at_1_fpr": self.tpr_at_1_fpr}
 
 
 class PreprocessingRecord(Record):

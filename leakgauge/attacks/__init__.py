@@ -72,7 +72,7 @@ def register(name: str, attack: Attack | MembershipAttack) -> None:
         table.pop(name, None)
     attack = attack._replace(version=secrets.token_hex())
     if isinstance(attack, MembershipAttack):
-        FAMILIES[name] = Family({name: name}, ("classifier",), attack=attack)
+        FAMILIES[name] = Family({name: name}, ("classifier",), attack=attack, access=attack.access)
     else:
         ATTACKS[name] = attack
 

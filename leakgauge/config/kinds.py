@@ -72,6 +72,14 @@ class ClassifierTrainingOptions(Options):
         True, "Training", "", "Mirror training images at random. Turn off for digits and text."
     )
     undersample: bool = option(False, "Training", "", "Even out the classes with NearMiss first.")
+    canaries: int | None = option(
+        None,
+        "Training",
+        "N",
+        "Mislabel this many images, and train on each by a coin flip.",
+        ge=20,
+        le=10_000,
+    )
 
 
 class ClassifierOptions(ClassifierTrainingOptions):
@@ -101,6 +109,14 @@ class ClassifierOptions(ClassifierTrainingOptions):
     )
     allow_chance: bool = option(False, "Target", "", "Audit a target that scores at chance, as a control.")
     train: bool = option(False, "Training", "", "Train the target from --arch and --data first.")
+    scored_images: int | None = option(
+        None,
+        "Membership",
+        "N",
+        "Training images that get an answer of their own, at most. 10,000, or fewer above 100 pixels.",
+        ge=5,
+        le=100_000,
+    )
     reference_models: int | None = option(
         None,
         "Membership",

@@ -53,7 +53,7 @@ class AuditOptions(
         max_length=200,
     )
     base: Named | None = option(
-        None, "Membership", "MODEL", "The model before fine-tuning. An adapter names its own."
+        None, "Membership", "MODEL", "The weights before fine-tuning, or none for random ones. Looked for."
     )
     only: Literal["membership", "inversion"] | None = option(
         None, "Run", "SECTION", "membership or inversion: run that alone, and load nothing for the other."

@@ -1,9 +1,11 @@
 """Reads a data set: its training images, its held-out images and their classes."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from leakgauge.data.image_sets import ImageFile, ImageSet
@@ -44,6 +46,19 @@ class Dataset:
         scratch = [Path(split.scratch.name) for split in self.splits if split.scratch]
         assert isinstance(file.path, Path)
         return name_under(next(filter(file.path.is_relative_to, scratch), self.root), file.path)
+
+    def person_of(self, file: ImageFile) -> str:
+        """Empty where it is not known. Names that differ only in case or spacing take one spelling."""
+        return self._people.get(file.path, "")
+
+    @cached_property
+    def _people(self) -> dict[Path | bytes, str]:
+        spellings: dict[str, str] = {}
+        return {
+            path: spellings.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()), name)
+            for split in self.splits
+            for path, name in split.people.items()
+        }
 
     def relabel(self, classes: list[str], new: dict[int, int]) -> Dataset:
         """Keeps the images of the classes in `new`, under their new labels."""

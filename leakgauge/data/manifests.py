@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -36,6 +37,7 @@ LABEL_KEYS = (
     "class_index",
 )
 SPLIT_KEYS = ("split", "set", "subset", "partition")
+PERSON_KEYS = ("person", "person_id")
 NOT_LABELS = {*SPLIT_KEYS, "caption", "captions", "text"}
 FORMS = "Give the columns file and label, and split where it lists more than one."
 
@@ -45,6 +47,7 @@ class Entry(NamedTuple):
     file: str
     label: str  # empty where it has none
     split: str  # in lower case: its own column, or else the file's first folder
+    person: str = ""
 
 
 class Manifest(NamedTuple):
@@ -65,6 +68,7 @@ class Manifest(NamedTuple):
         finder = _FileFinder(self.path, entries)
         spellings: dict[str, str] = {}  # labels that differ only in letter case take the first spelling
         listed: dict[Path, str] = {}
+        people: dict[Path, str] = {}
         for entry in entries:
             if not entry.file or not entry.label:
                 lacks = "a label" if entry.file else "a file"
@@ -72,10 +76,13 @@ class Manifest(NamedTuple):
             label = entry.label
             if not self.order:
                 label = spellings.setdefault(label.casefold(), tidy_number(label))
-            if (other := listed.setdefault(finder.find(entry), label)) != label:
+            if (other := listed.setdefault(file := finder.find(entry), label)) != label:
                 problem = f"it lists {entry.file} twice, as {other} and {label}."
                 raise InputError(f"{self.path}, {entry.place}: {problem}")
-        return split_of(list(listed.items()), self.order)
+            if entry.person and people.setdefault(file, entry.person) != entry.person:
+                problem = f"it lists {entry.file} twice, for two people. Name one for each image."
+                raise InputError(f"{self.path}, {entry.place}: {problem}")
+        return replace(split_of(list(listed.items()), self.order), people=people)
 
 
 def find_manifest(path: Path) -> Manifest | None:
@@ -109,7 +116,7 @@ def _entry(place: str, fields: dict[str, object]) -> Entry:
     file = field(ID_KEYS).replace("\\", "/")
     folders = PurePosixPath(file).parts[:-1]
     split = field(SPLIT_KEYS) or (folders[0] if folders else "")
-    return Entry(place, file, field(LABEL_KEYS), split.lower())
+    return Entry(place, file, field(LABEL_KEYS), split.lower(), tidy_number(field(PERSON_KEYS)))
 
 
 def _table_entries(path: Path) -> tuple[list[Entry], list[str] | None]:
@@ -128,6 +135,8 @@ def _table_entries(path: Path) -> tuple[list[Entry], list[str] | None]:
                 problem = f"{entry.file} has the classes {first_few(marked)}. {NO_MULTI_LABEL}"
                 raise InputError(f"{path}, line {line}: {problem}")
             entry = entry._replace(label="".join(marked))
+            if any(keys[n] in PERSON_KEYS for n in one_hot):  # it is a class
+                entry = entry._replace(person="")
         entries.append(entry)
     return entries, [heading[n] for n in one_hot] or None
 

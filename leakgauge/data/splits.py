@@ -23,6 +23,7 @@ class Split:
     scanned: tuple[Path, ...] = ()  # folders in which every subfolder or image counts
     # Holds images that had no files of their own, and is deleted with the last reference to it.
     scratch: TemporaryDirectory[str] | None = None
+    people: dict[Path, str] = field(default_factory=dict)  # whom each file shows, where a manifest says
 
 
 def scratch_folder(name: str) -> tuple[TemporaryDirectory[str], Path]:

@@ -39,3 +39,11 @@ def unwarp(views: Tensor, maps: Tensor) -> Tensor:
     a, b, x, c, d, y = maps.flatten(1).unbind(1)
     inverse = torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y], 1) / (a * d - b * c)[:, None]
     return warp(views, inverse.view(-1, 2, 3), padding="zeros")
+
+
+def centre_view(images: Tensor, zoom: float = 1, mirrored: bool = False) -> Tensor:
+    """The middle of each image, over `zoom` of its width, at the image's own size."""
+    if zoom != 1:
+        scaling = torch.tensor([[zoom, 0, 0], [0, zoom, 0]], device=images.device)
+        images = warp(images, scaling.expand(len(images), 2, 3))
+    return images.flip(3) if mirrored else images

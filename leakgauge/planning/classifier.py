@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
+from leakgauge.data.canaries import Canary
 from leakgauge.data.folders import Dataset
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.models.checkpoints.architectures import Architecture
@@ -41,3 +42,4 @@ class Classifier:
     input_doubts: list[Doubt]  # unless something vouches for the preprocessing and the split
     by_half: list[Preprocessing]  # to score each half of the images with; see `search_preprocessing`
     claim: Claim | None
+    canaries: list[Canary]  # `train` has none of them

@@ -1,8 +1,9 @@
 """What a classifier is trained from: its architecture, images, preprocessing and recipe."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from leakgauge.config import CommonOptions
+from leakgauge.data.canaries import Canary, draw_canaries, with_canaries
 from leakgauge.data.folders import Dataset
 from leakgauge.data.image_sets import ImageSet
 from leakgauge.data.undersampling import near_miss
@@ -16,6 +17,7 @@ from leakgauge.models.training.pretrained import Pretrained, find_pretrained, st
 from leakgauge.planning.data_and_arch import stated_in
 
 TRAINED_ON = "v1/trained_on"
+CANARIES = "v1/canaries"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Training:
     pretrained: Pretrained | None
     recipe: Recipe
     untrained: str  # the untrained network's digest, which covers all the code that it runs
+    canaries: list[Canary] = field(default_factory=list, repr=False)  # `images` has those trained on
 
 
 def plan_training(
@@ -61,4 +64,7 @@ def plan_training(
     rate = options.learning_rate or default_learning_rate(module, options.pretrained)
     recipe = Recipe(options.epochs, rate, options.batch_size, options.flip, options.seed)
     images = near_miss(data.train) if options.undersample else data.train
-    return Training(arch, images, data.classes, preprocessing, pretrained, recipe, target.digest), target
+    canaries = draw_canaries(images, options.canaries, options.seed) if options.canaries else []
+    images = with_canaries(images, canaries)
+    job = Training(arch, images, data.classes, preprocessing, pretrained, recipe, target.digest, canaries)
+    return job, target

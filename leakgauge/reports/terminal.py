@@ -94,6 +94,8 @@ def print_comparison(old: AuditResult, new: AuditResult) -> None:
             f"These audits cannot be ranked: they have different {', '.join(differs)}.", style="bold"
         )
         return
+    if shared := comparison.shared_attacks(old, new):
+        console.print(printable(comparison.describe_shared(shared)))
     table, moved = Table("Measure", "Old", "New", "Change", box=box.SIMPLE), []
     overall = new.measures()
     for change in comparison.changes(old, new):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.stats.arrays import Floats
+from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.intervals import Z, wilson
 
 Bools = NDArray[np.bool_]
@@ -50,20 +50,35 @@ def auc(scores: Floats, is_member: Bools) -> float:
 
 
 class Draws:
-    """The same resamples and shuffles for every attack, so that they can be compared in pairs."""
+    """The same resamples and shuffles for every attack, so that they can be compared in pairs.
 
-    def __init__(self, is_member: Bools, count: int = DRAWS) -> None:
+    One person's images are alike, so they are drawn together. `people` has a number for each image's person.
+    """
+
+    def __init__(
+        self, is_member: Bools, people: Ints | None = None, rates: list[float] | None = None
+    ) -> None:
         generator = np.random.default_rng(0)
         self.sizes = int(is_member.sum()), int((~is_member).sum())
-        self.rates = supported_rates(self.sizes[1])
+        self.rates = rates or supported_rates(self.sizes[1])
         self.chance = np.array([0.5, *self.rates])  # each figure, for scores that know nothing
-        self.resampled = []
-        for side, size in zip((is_member, ~is_member), self.sizes, strict=True):
-            weights = np.zeros((len(side), count + 1), np.float32)
-            times_drawn = generator.multinomial(size, np.full(size, 1 / size), count)
-            weights[side] = np.vstack([np.ones(size), times_drawn]).T
-            self.resampled.append(weights)
-        shuffles = generator.permuted(np.tile(is_member, (count, 1)), axis=1)
+        person = np.arange(len(is_member)) if people is None else np.unique(people, return_inverse=True)[1]
+        has_members, has_others = (np.bincount(person, side) > 0 for side in (is_member, ~is_member))
+        in_both = has_members & has_others
+
+        times_drawn = np.ones((len(in_both), DRAWS + 1), np.float32)
+        for group in has_members & ~in_both, has_others & ~in_both, in_both:
+            if size := int(group.sum()):
+                times_drawn[group, 1:] = generator.multinomial(size, np.full(size, 1 / size), DRAWS).T
+        self.resampled = [times_drawn[person] * side[:, None] for side in (is_member, ~is_member)]
+
+        # People with images in one set change sets whole. The images of the others change among themselves.
+        sides = np.tile(has_members, (DRAWS, 1))
+        sides[:, ~in_both] = generator.permuted(sides[:, ~in_both], axis=1)
+        shuffles = sides[:, person]
+        for number in np.flatnonzero(in_both):
+            rows = np.flatnonzero(person == number)
+            shuffles[:, rows] = generator.permuted(np.tile(is_member[rows], (DRAWS, 1)), axis=1)
         self.shuffled = shuffles.T.astype(np.float32, order="C")
 
     def bootstrap(self, scores: Floats) -> Floats:

@@ -14,7 +14,7 @@ from leakgauge.models.stated import Stated
 from leakgauge.models.target import Target
 from leakgauge.models.training.loop import fit
 from leakgauge.models.training.pretrained import start_module
-from leakgauge.planning.training import TRAINED_ON, Training
+from leakgauge.planning.training import CANARIES, TRAINED_ON, Training
 from leakgauge.store import Artifact, Payload
 from leakgauge.tasks.resuming import resumable
 from leakgauge.tasks.step import Run, step
@@ -37,6 +37,8 @@ def trained_target(run: Run, job: Training) -> tuple[Target, bytes]:
     """Notes the images in the store, and not in the checkpoint, where the list would give them away."""
     if not run.store.place.stat(note := f"{TRAINED_ON}/{job.images.digest}"):
         run.store.place.write(note, json.dumps([file.sha256 for file in job.images.files]).encode())
+    if job.canaries:
+        run.store.place.write(f"{CANARIES}/{job.images.digest}", json.dumps(job.canaries).encode())
     return as_target(job, train_target(run, job))
 
 

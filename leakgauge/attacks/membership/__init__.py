@@ -32,6 +32,8 @@ class Family(NamedTuple):
     needs_references: bool = False  # models that are trained as the target was
     needs_captions: bool = False  # those that training used
     attack: MembershipAttack | None = None  # None where it shares a pass through the model with others
+    access: Access = "labels"  # the least that it needs of a classifier
+    plants_a_leak: bool = False  # it brings the positive control
 
 
 def _icimia(corruption: str) -> dict[str, str]:
@@ -46,7 +48,21 @@ _CLASSIFIER: tuple[Suited, ...] = ("classifier",)
 _WEIGHTS: tuple[Suited, ...] = ("weights",)
 _ENDPOINT: tuple[Suited, ...] = ("endpoint",)
 FAMILIES = {
+    "weight-change": Family(
+        dict.fromkeys(["weight_change", "weight_change_layers"], "weight_change"),
+        _CLASSIFIER + _WEIGHTS,
+        default=_CLASSIFIER + _WEIGHTS,
+        access="weights",
+        plants_a_leak=True,
+    ),
     "loss": Family({"loss": "loss", "modified_entropy": "entropy"}, _CLASSIFIER, default=_CLASSIFIER),
+    "augmented": Family({"augmented": "loss"}, _CLASSIFIER, default=_CLASSIFIER),
+    "calibrated": Family(
+        dict.fromkeys(["reference_heads", "quantile"], "calibrated"),
+        _CLASSIFIER,
+        default=_CLASSIFIER,
+        access="scores",
+    ),
     "rmia": Family({"rmia": "rmia"}, _CLASSIFIER, needs_references=True),
     "lira": Family({"lira": "lira"}, _CLASSIFIER, needs_references=True),
     "icimia": Family(_icimia("gaussian_5"), _CLASSIFIER + _WEIGHTS, default=_CLASSIFIER + _WEIGHTS),

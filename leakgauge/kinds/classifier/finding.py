@@ -3,8 +3,11 @@
 import json
 from dataclasses import replace
 
+from pydantic import TypeAdapter, ValidationError
+
 from leakgauge.access import allows
 from leakgauge.config import AuditOptions
+from leakgauge.data.canaries import Canary
 from leakgauge.data.coarse import LEFT_OUT, coarse_names
 from leakgauge.data.folders import Dataset
 from leakgauge.data.image_sets import ImageSet
@@ -22,7 +25,7 @@ from leakgauge.planning.classifier import Claim, Classifier
 from leakgauge.planning.data_and_arch import read_data_and_arch, stated_in
 from leakgauge.planning.inputs import AuditInputs
 from leakgauge.planning.overlaps import check_overlaps
-from leakgauge.planning.training import TRAINED_ON, Training, plan_training
+from leakgauge.planning.training import CANARIES, TRAINED_ON, Training, plan_training
 from leakgauge.stats.rule import Doubt
 from leakgauge.store import open_place
 
@@ -73,12 +76,14 @@ def find_classifier(
         problems.add(f"No held-out images can be used. {' '.join(data.passed_over)}")
 
     used = _recorded_members(options, target, data, training) if data else None
+    canaries = training.canaries if training else _recorded_canaries(options, target)
     train = held_out = copies = ImageSet()
     if data and names and (outputs := problems.attempt(match_folders, data.classes, names)):
         train, held_out, copies = (
             images.relabel(outputs) for images in (data.train, data.held_out, data.copies)
         )
         train = ImageSet.of(file for file in train.files if used is None or file.sha256 in used)
+        train = train.without({canary.sha256 for canary in canaries})
         if training and any(folder != output for folder, output in outputs.items()):
             problems.add("--train orders the outputs as the folders sort. Give --labels in that order.")
     if is_fine and names and mapping is not None:
@@ -116,7 +121,19 @@ def find_classifier(
         claim = Claim(claimed, ImageSet.of(held_out.files + copies.files))
     input_doubts = _input_doubts(target, used, claim) if data and not training else []
     return Classifier(
-        target, arch, training, names, data, train, held_out, used, doubts, input_doubts, by_half, claim
+        target,
+        arch,
+        training,
+        names,
+        data,
+        train,
+        held_out,
+        used,
+        doubts,
+        input_doubts,
+        by_half,
+        claim,
+        canaries,
     )
 
 
@@ -173,6 +190,17 @@ def _recorded_members(
     except ValueError, TypeError:
         return None
     return used if any(file.sha256 in used for file in data.train.files) else None
+
+
+def _recorded_canaries(options: AuditOptions, target: Target) -> list[Canary]:
+    if not target.trained_on or not str(target.trained_on).isalnum():
+        return []
+    listed = open_place(options.store).read(note := f"{CANARIES}/{target.trained_on}")
+    try:
+        canaries = TypeAdapter(list[Canary]).validate_json(listed or b"[]")
+    except ValidationError:
+        raise InputError(f"The store's list of this model's canaries, {note}, is damaged.") from None
+    return [canary for canary in canaries if 0 <= canary.label < target.outputs]
 
 
 def _find_target(

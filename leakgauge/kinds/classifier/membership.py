@@ -1,32 +1,42 @@
 """Plans a classifier's membership test: which images, and which reference models."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from leakgauge.access import allows
 from leakgauge.attacks.membership import FAMILIES
 from leakgauge.config import AuditOptions, parse_options
+from leakgauge.data.canaries import canary_images
 from leakgauge.data.folders import read_images
 from leakgauge.data.image_sets import ImageSet
+from leakgauge.data.images import Size
 from leakgauge.data.labels import match_folders
 from leakgauge.digests import seed_of
 from leakgauge.errors import InputError, Problems
+from leakgauge.kinds.classifier.base import find_classifier_base
 from leakgauge.kinds.classifier.finding import RANDOM
 from leakgauge.models.checkpoints.architectures import find_architecture
+from leakgauge.models.checkpoints.bases import SCRATCH, Base
 from leakgauge.models.judges import locate_judge
 from leakgauge.models.target import Target, make_target
 from leakgauge.models.training.loop import Recipe, default_learning_rate
 from leakgauge.models.training.pretrained import find_pretrained, start_module
 from leakgauge.planning.classifier import Classifier
+from leakgauge.planning.inputs import AuditInputs
 from leakgauge.planning.training import Training
 from leakgauge.sections.contract import LEFT_OUT, Skipped
-from leakgauge.sections.membership.cohort import MIN_IMAGES, Cohort, Scored, missing_controls, names_under
+from leakgauge.sections.membership.cohort import MIN_IMAGES, Cohort, Scored, choose_families, names_under
+from leakgauge.sections.membership.controls import UNKNOWN_BASE
 from leakgauge.stats.false_alarms import BESIDE_INVERSION
 from leakgauge.stats.rule import Doubt
 from leakgauge.tasks.membership.classifier import classifier_scores
 from leakgauge.tasks.membership.section import MembershipSection
 from leakgauge.tasks.step import Run
 
+PASSES, PASSES_WITH_WEIGHTS = 4, 12  # through the target, for each image and the default attacks
+MAX_SCORED_IMAGES, SCORED_PIXELS = 10_000, 100_000_000
 RECIPE = ("epochs", "learning_rate", "batch_size", "flip", "pretrained")
 NO_IMAGES = Skipped(
     "It needs --data, with training and held-out images of the same classes.", prevents_low=True
@@ -39,26 +49,36 @@ def insists_on_membership(options: AuditOptions, families: tuple[str, ...]) -> b
     return bool(options.only == "membership" or options.query or needs_references)
 
 
-def plan_membership(
-    options: AuditOptions, families: tuple[str, ...], classifier: Classifier
-) -> tuple[MembershipSection[Target] | Skipped, list[Training]]:
-    """The section, and the reference models that it trains."""
-    if not families:
-        return LEFT_OUT if options.only else Skipped("It was turned off."), []
+class PlannedMembership(NamedTuple):
+    section: MembershipSection[Target] | Skipped
+    references: Sequence[Training] = ()  # the models that it trains
+    base: Base | None = None
+
+
+def plan_membership(inputs: AuditInputs, classifier: Classifier) -> PlannedMembership:
+    options, access = inputs.options, classifier.target.access
+    if not (families := choose_families(options, "classifier", access)):
+        return PlannedMembership(LEFT_OUT if options.only else Skipped("It was turned off."))
     if not (cohort := plan_cohort(options, families, classifier)):
-        return NO_IMAGES, []
+        return PlannedMembership(NO_IMAGES)
     needs_references = any(FAMILIES[name].needs_references for name in families)
     references = plan_references(options, classifier) if needs_references else []
     judges = {"blind_encoder": locate_judge("blind_encoder", options.blind_encoder, options.judges)}
+    reads_change, base = "weight-change" in families, None
+    if access == "weights" and (reads_change or "calibrated" in families):
+        base = find_classifier_base(inputs, classifier)
+    if reads_change and not base:
+        cohort = replace(cohort, doubts=[*cohort.doubts, UNKNOWN_BASE])
 
     def score(run: Run, target: Target) -> Scored:
-        return classifier_scores(run, cohort, target, classifier.by_half, references, options.sweep)
+        by_half = classifier.by_half
+        return classifier_scores(run, cohort, target, by_half, references, options.sweep, base or SCRATCH)
 
     # The share of false alarms is the same under --only, so that the option changes no verdict.
-    section = MembershipSection(
-        options, judges, cohort, score, passes_per_image=3, false_alarms=BESIDE_INVERSION
+    passes = PASSES_WITH_WEIGHTS if reads_change else PASSES
+    return PlannedMembership(
+        MembershipSection(options, judges, cohort, score, passes, BESIDE_INVERSION), references, base
     )
-    return section, references
 
 
 def plan_cohort(options: AuditOptions, families: tuple[str, ...], classifier: Classifier) -> Cohort | None:
@@ -66,10 +86,7 @@ def plan_cohort(options: AuditOptions, families: tuple[str, ...], classifier: Cl
     data, names, access = classifier.data, classifier.names, classifier.target.access
     if not data or not names:
         return None
-    for name in families:
-        if (attack := FAMILIES[name].attack) and not allows(access, attack.access):
-            raise InputError(f"--membership {name} needs the model's {attack.access}, and has its {access}.")
-    doubts = missing_controls(access == "weights")
+    doubts = []
     if access == "labels":
         reason = "Labels alone show only which images the model gets right, and more costly attacks see more."
         doubts.append(Doubt(reason, "Audit its scores or its weights."))
@@ -88,19 +105,40 @@ def plan_cohort(options: AuditOptions, families: tuple[str, ...], classifier: Cl
                 f"Membership needs {MIN_IMAGES} training and held-out images of the same classes."
             )
         return None
-    members, others = members.up_to(counts), others.up_to_from_parts(counts, 3)
+    balanced, others = members.up_to(counts), others.up_to_from_parts(counts, 3)
+    limit = options.scored_images or default_scored_images(classifier.target.preprocessing.size)
+    rest = members.without({file.sha256 for file in balanced.files})
+    rest = ImageSet(rest.files[: max(0, limit - len(balanced))])
+    canaries = canary_images(data.train, classifier.canaries)
+    trained_on = {canary.sha256 for canary in classifier.canaries if canary.is_trained_on}
     queries = _read_queries(Path(options.query), names) if options.query else ImageSet()
-    files = [data.name_of(file) for file in members.files + others.files]
+    before, after = balanced.files + others.files, rest.files + canaries.files
+    people = [*map(data.person_of, before), *[""] * len(queries), *map(data.person_of, after)]
     return Cohort(
         families=families,
         suited="classifier",
-        members=members,
+        members=balanced,
         non_members=others,
         queries=queries,
-        names=files + names_under(Path(options.query or ""), queries),
+        other_members=rest,
+        canaries=canaries,
+        canary_coins=[file.sha256 in trained_on for file in canaries.files],
+        training_images=len(members),
+        names=[
+            *map(data.name_of, before),
+            *names_under(Path(options.query or ""), queries),
+            *map(data.name_of, after),
+        ],
+        people=people if any(people) else None,
+        people_in_training=frozenset(map(data.person_of, data.train.files)),
         doubts=doubts,
         taken_on_trust=False,
     )
+
+
+def default_scored_images(size: Size) -> int:
+    """The work grows with the pixels, so larger inputs get fewer images."""
+    return min(MAX_SCORED_IMAGES, SCORED_PIXELS // (size[0] * size[1]))
 
 
 def _read_queries(root: Path, names: list[str]) -> ImageSet:

@@ -10,6 +10,7 @@ from leakgauge.kinds.classifier.fit import check_fit
 from leakgauge.kinds.classifier.membership import insists_on_membership, plan_membership
 from leakgauge.kinds.classifier.records import ready_classifier
 from leakgauge.kinds.contract import Kind, Plan, Ready, Section
+from leakgauge.models.checkpoints.bases import Base
 from leakgauge.models.target import Target
 from leakgauge.planning.classifier import Classifier
 from leakgauge.planning.cost import BACKWARD, Cost, time_one_pass
@@ -34,6 +35,7 @@ class ClassifierPlan(Plan[Target]):
     inversion: InversionPlan | None
     membership: MembershipSection[Target] | Skipped
     references: list[Training]
+    base: Base | None
 
     def sections(self) -> dict[str, Section[Target] | Skipped]:
         inversion = InversionSection(self.inversion) if self.inversion else LEFT_OUT
@@ -47,6 +49,8 @@ class ClassifierPlan(Plan[Target]):
             target = replace(trained_target(run, classifier.training)[0], access=target.access)
             if classifier.names and not self.inputs.options.allow_chance:
                 check_fit(target, classifier.train, classifier.names, run.device)
+        if self.base:
+            target = replace(target, base=self.base.name)
         claim = classifier.claim
         on_held_out = check_claim(run, target, claim) if claim else accuracy(run, target, classifier.held_out)
         ready = ready_classifier(target, classifier, accuracy(run, target, classifier.train), on_held_out)
@@ -71,6 +75,11 @@ class ClassifierPlan(Plan[Target]):
         target, data = self.target, self.classifier.data
         lines = [f"Input: {target.preprocessing.describe()}. {target.preprocessing.describe_origins()}"]
         lines += target.assumed
+        if self.base:
+            lines.append(f"Base: {self.base.name.partition('@')[0]}.")
+        if isinstance(self.membership, MembershipSection) and (doubts := self.membership.cohort.doubts):
+            lines.append("Membership cannot come out as low risk.")
+            lines += [f"{doubt.reason} {doubt.advice}" for doubt in doubts]
         lines += [f"Passed over: {reason}" for reason in (data.passed_over if data else [])]
         return lines
 
@@ -93,16 +102,18 @@ def plan_classifier(inputs: AuditInputs, problems: Problems) -> ClassifierPlan:
     choices = None if options.leaves_out("inversion") else check_early(options, problems)
 
     classifier = find_classifier(inputs, labels, problems)
-    if options.base and not classifier.target.base:
-        problems.add(
-            "--base names the base of an adapter or of a vision-language model, and this is neither."
-        )
+    if options.base and classifier.target.access != "weights" and not classifier.target.base:
+        problems.add("--base is compared with the model's weights, and this audit has no access to them.")
+    if options.canaries and not options.train:
+        problems.add("--canaries are planted in training. Pass it to `leakgauge train`, or add --train.")
     inversion = plan_inversion(options, choices, classifier, problems) if choices else None
     if problems.found:
         raise problems.error()
 
-    membership, references = plan_membership(options, families, classifier)
-    return ClassifierPlan(inputs, classifier.target, classifier, inversion, membership, references)
+    membership, references, base = plan_membership(inputs, classifier)
+    return ClassifierPlan(
+        inputs, classifier.target, classifier, inversion, membership, list(references), base
+    )
 
 
 def _recognises(inputs: AuditInputs) -> bool:

@@ -11,6 +11,7 @@ from leakgauge.config.kinds import VisionLanguageOptions
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, Problems
 from leakgauge.kinds.contract import Kind, Plan, Ready, Section
+from leakgauge.models.checkpoints.bases import NO_BASE
 from leakgauge.models.checkpoints.files import WEIGHTS
 from leakgauge.models.vlm.endpoint import Endpoint
 from leakgauge.models.vlm.weights import VLMTarget, find_vlm
@@ -21,13 +22,14 @@ from leakgauge.planning.overlaps import check_overlaps
 from leakgauge.result import DataRecord
 from leakgauge.sections.contract import Skipped
 from leakgauge.sections.membership.cohort import IMAGES_FOR_LOW, Scored, choose_families
+from leakgauge.sections.membership.controls import UNKNOWN_BASE
 from leakgauge.sections.membership.folders import read_cohort
 from leakgauge.stats.rule import Doubt
 from leakgauge.tasks.membership.section import MembershipSection
 from leakgauge.tasks.membership.vlm import vlm_scores
 from leakgauge.tasks.step import Run
 
-GFLOP_PER_GIGABYTE = 1500  # for all the default attacks on one image, by the size of the weights
+GFLOP_PER_GIGABYTE = 2500  # for all the default attacks on one image, by the size of the weights
 NO_CLASSES = Skipped("It rebuilds a classifier's classes, and this model has none.")
 
 
@@ -114,7 +116,9 @@ def plan_vision_language(inputs: AuditInputs, problems: Problems) -> VisionLangu
     cohort, data = read_cohort(options, problems)
     if not model:
         raise problems.error()
-    doubts = cohort.doubts + _weak_attacks(options, families)
+    doubts = _weak_attacks(options, families)
+    if isinstance(model, VLMTarget) and not (model.weights.adapter or model.before):
+        doubts.append(UNKNOWN_BASE)
     cohort = replace(cohort, families=families, suited=suited, doubts=doubts)
 
     def score(run: Run, target: VisionLanguageTarget) -> Scored:
@@ -145,7 +149,7 @@ def _find_model(options: AuditOptions) -> VLMTarget | Endpoint:
         raise InputError("--base needs the target's weights, and an endpoint gives only text.")
     if options.endpoint:
         return Endpoint(options.endpoint.rstrip("/").removesuffix("/chat/completions"), options.model)
-    return find_vlm(options.model, options.base, options.tiles)
+    return find_vlm(options.model, None if options.base == NO_BASE else options.base, options.tiles)
 
 
 VISION_LANGUAGE = Kind("a vision-language model", _recognises, plan_vision_language, (VisionLanguageOptions,))

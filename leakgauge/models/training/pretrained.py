@@ -24,9 +24,14 @@ SHARED_WITH_TIMM = ("resnet", "wide_resnet", "resnext50", "densenet")
 class TorchvisionWeights:
     name: str  # a URL whose file name holds the content's hash
 
+    @property
+    def file(self) -> Path:
+        """In torchvision's own download folder."""
+        return Path(torch.hub.get_dir(), "checkpoints", self.name.rpartition("/")[2])
+
     def weights_file(self) -> Path:
-        """The file in torchvision's own download folder, fetched if it is not there yet."""
-        file = Path(torch.hub.get_dir(), "checkpoints", self.name.rpartition("/")[2])
+        """Fetched if it is not there yet."""
+        file = self.file
         if not file.exists():
             try:
                 file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Reads the images of a membership test from --members, --non-members and --query."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from leakgauge.config import AuditOptions, flag
@@ -9,7 +10,7 @@ from leakgauge.data.image_sets import ImageSet
 from leakgauge.digests import digest_of
 from leakgauge.errors import InputError, Problems, first_few
 from leakgauge.result import DataRecord, ImagesRecord
-from leakgauge.sections.membership.cohort import MIN_IMAGES, Cohort, missing_controls, names_under
+from leakgauge.sections.membership.cohort import MIN_IMAGES, Cohort, names_under
 
 KNOWN = ("members", "non_members")
 SETS = (*KNOWN, "query")
@@ -50,8 +51,8 @@ def read_cohort(options: AuditOptions, problems: Problems) -> tuple[Cohort, Data
         unreadable=[file for _, unreadable in found.values() for file in unreadable],
         duplicates=copies,
     )
-    doubts = missing_controls(has_weights=not options.endpoint)
-    return Cohort(kept["members"], kept["non_members"], kept["query"], names, captions, doubts=doubts), record
+    cohort = Cohort(kept["members"], kept["non_members"], kept["query"], names, captions)
+    return replace(cohort, training_images=len(inside - outside)), record
 
 
 def _captions(

@@ -9,13 +9,14 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, cross_val_predict
 
 from leakgauge.data.properties import WORDS
 from leakgauge.stats.arrays import Floats, Ints
-from leakgauge.stats.roc import Bools, auc
+from leakgauge.stats.roc import Bools, Draws, auc
 
 FOLDS = 5
+DETAILS_PENALTY = 100
 # Each image helps to score the others, which doubles the variance of a cross-validated figure.
 WIDER = 2**0.5
 CONFOUNDED = 0.01
@@ -27,8 +28,13 @@ def _normal_scores(columns: Floats) -> Floats:
     return np.asarray(ndtri(rankdata(columns, axis=0) / (len(columns) + 1)))
 
 
-def _out_of_fold(model: Any, inputs: Floats, is_member: Bools) -> Floats:
-    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
+def _out_of_fold(model: Any, inputs: Floats, is_member: Bools, people: Ints | None) -> Floats:
+    """One person's images share a fold. Otherwise a model could learn which set a face is in."""
+    folds = list(StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(inputs, is_member))
+    if people is not None and min(len(set(people[side])) for side in (is_member, ~is_member)) >= FOLDS:
+        folds = list(
+            StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(inputs, is_member, people)
+        )
     return np.asarray(cross_val_predict(model, inputs, is_member, cv=folds, method="predict_proba")[:, 1])
 
 
@@ -36,8 +42,13 @@ def _linear(penalty: float) -> Any:
     return LogisticRegression(alpha=penalty, class_weight="balanced", max_iter=1000)
 
 
-def combine(scores: list[Floats], is_member: Bools) -> Floats:
-    return _out_of_fold(_linear(10), _normal_scores(np.column_stack(scores)), is_member)
+def combine(scores: list[Floats], is_member: Bools, people: Ints | None = None) -> Floats:
+    return _out_of_fold(_linear(10), _normal_scores(np.column_stack(scores)), is_member, people)
+
+
+def fit_details(details: Floats, is_member: Bools, people: Ints | None) -> Floats:
+    """One score from an attack's (images, readings)."""
+    return _out_of_fold(_linear(DETAILS_PENALTY), details.clip(-5, 5), is_member, people)
 
 
 def _chance_deviation(is_member: Bools) -> float:
@@ -51,17 +62,22 @@ class Blind:
     differences: list[str]
 
 
-def blind_baseline(properties: dict[str, Floats], content: Floats, is_member: Bools) -> Blind:
+def blind_baseline(
+    properties: dict[str, Floats], content: Floats, is_member: Bools, people: Ints | None = None
+) -> Blind:
     """The better of a forest on the images' properties, and a linear model on those and their content."""
     measured = _normal_scores(np.column_stack(list(properties.values())))
     forest = RandomForestClassifier(60, min_samples_leaf=0.02, class_weight="balanced", random_state=0)
     tried = [
-        _out_of_fold(forest, measured, is_member),
-        _out_of_fold(_linear(1), np.hstack([measured / 4, content]), is_member),
+        _out_of_fold(forest, measured, is_member, people),
+        _out_of_fold(_linear(1), np.hstack([measured / 4, content]), is_member, people),
     ]
     scores = max(tried, key=lambda each: auc(each, is_member))
     area = auc(scores, is_member)
-    by_luck = len(tried) * ndtr((0.5 - area) / (WIDER * _chance_deviation(is_member)))
+    deviation = _chance_deviation(is_member)
+    if people is not None:
+        deviation = max(deviation, float(Draws(is_member, people).by_chance(scores)[0].std()))
+    by_luck = len(tried) * ndtr((0.5 - area) / (WIDER * deviation))
     confounded = bool(by_luck <= CONFOUNDED and area >= MIN_DIFFERENCE)
     named = differences(properties, is_member) or ["different in what they show"]
     return Blind(scores, confounded, named if confounded else [])

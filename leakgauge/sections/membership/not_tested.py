@@ -13,8 +13,9 @@ def not_tested(cohort: Cohort, section: Membership) -> dict[str, str]:
     for name, rate in zip(FIGURES[1:], RATES, strict=True):
         if getattr(section.blind, name) is None:
             needed = round(MIN_FALSE_POSITIVES / rate)
+            what = "Testing at this rate" if getattr(section, name, None) else "It"
             left[f"membership.{name}"] = (
-                f"It needs {needed:,} non-members, and there were {section.non_members:,}."
+                f"{what} needs {needed:,} non-members, and there were {section.non_members:,}."
             )
     suitable = [name for name, family in FAMILIES.items() if cohort.suited in family.suits]
     others = [name for name in suitable if name not in cohort.families]
@@ -26,4 +27,16 @@ def not_tested(cohort: Cohort, section: Membership) -> dict[str, str]:
         left["membership.projector"] = (
             "It needs the earlier model, and a projector that narrows and was trained whole."
         )
+    if "weight-change" in cohort.families and "weight_change" not in section.attacks:
+        left["membership.weight_change"] = (
+            "It needs the base, and linear or convolutional layers that changed."
+        )
+    if (found := section.exposure) and found.scored < found.training_images:
+        left["membership.exposure"] = (
+            f"{found.training_images - found.scored:,} training images have no p-value. They are past "
+            "the limit of --scored-images or --membership-images, were left out, or are of a class "
+            "without non-members."
+        )
+    if section.confounded:
+        left["membership.epsilon_lower_bound"] = "Ordinary images give none where the two sets differ."
     return left

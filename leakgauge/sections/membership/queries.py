@@ -1,28 +1,29 @@
-"""Single images: the answers to --query, the most exposed members, and every image's scores."""
+"""The answers to --query: whether each of some images was trained on."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from leakgauge.config import AuditOptions
 from leakgauge.errors import InputError, first_few
-from leakgauge.result import ExposedImage, Queries, Query
+from leakgauge.result import Queries, Query
 from leakgauge.sections.membership.cohort import Cohort, Scored
 from leakgauge.sections.membership.selection import Selection
-from leakgauge.stats.arrays import Floats
+from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.roc import Bools, auc
 
 # Where no members are known, the first of these that ran.
 PREFERRED = ("caption_ratio", "caption", "caption_similarity", "rmia", "loss", "perplexity/desp")
-MOST_EXPOSED = 10
 
 
-def choose_attack(scores: dict[str, Floats], is_member: Bools) -> tuple[str, Bools]:
-    """The attack, and the non-members that played no part in choosing it: only they can set its threshold."""
+def choose_attack(scores: dict[str, Floats], is_member: Bools, people: Ints) -> tuple[str, Bools]:
+    """The attack, and the non-members that played no part in choosing it: only they can set its threshold.
+
+    One person's images are alike, so they all go to the same side.
+    """
     if len(scores) == 1 or not is_member.any() or is_member.all():
         return next((name for name in PREFERRED if name in scores), next(iter(scores))), ~is_member
-    choosing = is_member | (np.cumsum(~is_member) % 3 == 1)
+    choosing = is_member | np.isin(people, np.unique(people[~is_member])[::3])
     return max(scores, key=lambda name: auc(scores[name][choosing], is_member[choosing])), ~choosing
 
 
@@ -39,15 +40,15 @@ def threshold(known: Floats, rate: float) -> float | None:
 
 def answer_queries(options: AuditOptions, cohort: Cohort, scored: Scored, kept: Selection) -> Queries:
     """By where each query's score falls among those of known non-members."""
-    count = len(cohort.names)
-    usable = {name: scores for name, scores in scored.own.items() if len(scores) == count}
+    count = cohort.known + len(cohort.queries)
+    usable = {name: scores for name, scores in scored.own.items() if len(scores) >= count}
     if not usable or (options.query_attack and options.query_attack not in usable):
         raise InputError(
             f"--query-attack: the queries have scores from {first_few(list(usable), 70) or 'no attack'}."
         )
     if options.query_attack:
         usable = {options.query_attack: usable[options.query_attack]}
-    attack, calibrating = choose_attack(kept.of(usable), kept.is_member)
+    attack, calibrating = choose_attack(kept.of(usable), kept.is_member, cohort.person_numbers[kept.rows])
     scores, known = usable[attack], usable[attack][kept.rows][calibrating]
     limit = threshold(known, options.query_fpr) if options.threshold is None else options.threshold
 
@@ -66,29 +67,3 @@ def answer_queries(options: AuditOptions, cohort: Cohort, scored: Scored, kept: 
         non_members=len(known),
         images=list(map(answer, highest_first)),
     )
-
-
-def most_exposed(cohort: Cohort, scores: Floats, kept: Selection) -> list[ExposedImage]:
-    """`scores` are those of the kept images."""
-    chances = p_values(scores, scores[~kept.is_member])
-    members = [place for place in np.argsort(-scores, kind="stable") if kept.is_member[place]]
-    return [
-        ExposedImage(file=cohort.names[kept.rows[place]], score=scores[place], p_value=chances[place])
-        for place in members[:MOST_EXPOSED]
-    ]
-
-
-def score_table(
-    cohort: Cohort, scored: Scored, learned: dict[str, Floats], kept: Selection
-) -> list[list[Any]]:
-    """The rows of scores.csv. `learned` has the scores that only the kept images have."""
-    sides = {"member": cohort.members, "non-member": cohort.non_members, "query": cohort.queries}
-    sets = [name for name, images in sides.items() for _ in images.files]
-    columns = {name: dict(zip(kept.rows, values.tolist(), strict=True)) for name, values in learned.items()}
-    columns |= {name: dict(enumerate(values.tolist())) for name, values in scored.own.items()}
-    columns |= {f"sweep/{name}": dict(enumerate(values.tolist())) for name, values in scored.sweeps.items()}
-    names = sorted(columns)
-    return [["file", "set", "left_out", *names]] + [
-        [file, sets[row], note, *("" if note else columns[name].get(row, "") for name in names)]
-        for row, (file, note) in enumerate(zip(cohort.names, kept.notes, strict=True))
-    ]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from leakgauge.result import Control, Matched, Measure, MembershipAttack, Record, SweepPoint, TopOfRanking
-from leakgauge.stats.arrays import Floats
+from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.roc import Bools
 
 
@@ -19,6 +19,8 @@ class Sample:
     need_captions: tuple[str, ...] = ()  # the attacks that read the training captions
     sweeps: dict[str, Floats] = field(default_factory=dict)  # as in `Scored`
     methods: dict[str, str] = field(default_factory=dict)  # of the attacks that are variants of one method
+    details: dict[str, Floats] = field(default_factory=dict)  # as in `Scored`
+    people: Ints | None = None  # a number for each image's person, where they are known
 
 
 class Measured(Record):
@@ -30,6 +32,7 @@ class Measured(Record):
     best: str
     auc: Measure
     tpr_at_5_fpr: Measure
+    tpr_at_1_fpr: Measure | None
     attacks: dict[str, MembershipAttack]
     top_of_ranking: TopOfRanking
     matched: Matched | None

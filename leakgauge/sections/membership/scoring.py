@@ -15,12 +15,13 @@ from leakgauge.stats.intervals import Z
 from leakgauge.stats.roc import Bools, Draws
 
 MIN_PAIRS = 30
+MIN_FOR_1_FPR = 100  # non-members, for the headline alone; the tests need more
 PLOTTED = 4
 BINS = 24
 
 
 def combinations(sample: Sample) -> tuple[dict[str, Floats], dict[str, Floats]]:
-    """Attacks that weigh all the others, and their controls on the model before fine-tuning.
+    """The attacks that are fitted to the labels, and their controls on the model before fine-tuning.
 
     An attacker may not know the captions, so one combination does without the attacks that need them.
     """
@@ -28,21 +29,23 @@ def combinations(sample: Sample) -> tuple[dict[str, Floats], dict[str, Floats]]:
     parts_by_name = {"combined": without_captions}
     if len(without_captions) < len(sample.scores):
         parts_by_name["combined_with_captions"] = list(sample.scores)
-    scores, before = {}, {}
+    is_member, people = sample.is_member, sample.people
+    scores = {name: learning.fit_details(each, is_member, people) for name, each in sample.details.items()}
+    before = {}
     for name, parts in parts_by_name.items():
         if len(parts) < 2:
             continue
         earlier = [sample.before[part] for part in parts if part in sample.before]
-        scores[name] = learning.combine([sample.scores[part] for part in parts] + earlier, sample.is_member)
+        scores[name] = learning.combine([sample.scores[part] for part in parts] + earlier, is_member, people)
         if earlier:
-            before[name] = learning.combine(earlier, sample.is_member)
+            before[name] = learning.combine(earlier, is_member, people)
     return scores, before
 
 
 def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured, dict[str, Floats]]:
     """Also gives each image's scores, with those of the combined attacks and the blind baseline."""
-    is_member, draws = sample.is_member, Draws(sample.is_member)
-    blind = learning.blind_baseline(sample.properties, sample.content, is_member)
+    is_member, draws = sample.is_member, Draws(sample.is_member, sample.people)
+    blind = learning.blind_baseline(sample.properties, sample.content, is_member, sample.people)
     combined, combined_before = combinations(sample)
     scores, before = sample.scores | combined, sample.before | combined_before
     names, blind_draws = list(scores), draws.bootstrap(blind.scores)
@@ -70,7 +73,7 @@ def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured,
     ranked = sorted(range(len(names)), key=lambda row: (not leaking[row], -own[row, 0, 0], -own[row, -1, 0]))
     best = ranked[0]
     # Variants of one method would draw nearly the same curve, so only the strongest of them is plotted.
-    methods, strongest = sample.methods | dict.fromkeys(combined, "combined"), dict[str, int]()
+    methods, strongest = dict.fromkeys(combined, "combined") | sample.methods, dict[str, int]()
     for row in ranked:
         strongest.setdefault(methods.get(names[row], names[row]), row)
     plotted = list(strongest.values())[:PLOTTED]
@@ -86,6 +89,11 @@ def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured,
         for row in ranked
     }
     headline = measures(best, picked=True)
+    if "tpr_at_1_fpr" not in headline and draws.sizes[1] >= MIN_FOR_1_FPR:
+        finer = Draws(is_member, sample.people, rates=list(roc.RATES[:2]))
+        figures, z = finer.bootstrap(scores[names[best]]), np.full(3, tested.z[-1])
+        floors = np.maximum(finer.chance, finer.bootstrap(blind.scores)[:, 0])
+        headline = _measures(finer, figures, floors, z) | headline
     lower_bounds = [measures(row, picked=True)["tpr_at_5_fpr"].low for row in ranked if leaking[row]]
     measured = Measured(
         leak_detected=bool(leaking.any()),
@@ -98,6 +106,7 @@ def measure_attacks(sample: Sample, shares: MembershipShares) -> tuple[Measured,
         best=names[best],
         auc=headline["auc"],
         tpr_at_5_fpr=headline["tpr_at_5_fpr"],
+        tpr_at_1_fpr=headline.get("tpr_at_1_fpr"),
         attacks=attacks,
         top_of_ranking=min(
             tops.values(),
@@ -134,7 +143,8 @@ def _matched(sample: Sample, blind: learning.Blind, scores: dict[str, Floats]) -
     rows = learning.matched(sample.properties, blind.scores, sample.is_member)
     if len(rows) < 2 * MIN_PAIRS:
         return None
-    draws = Draws(is_member := sample.is_member[rows])
+    is_member = sample.is_member[rows]
+    draws = Draws(is_member, None if sample.people is None else sample.people[rows])
     return Matched(
         pairs=len(rows) // 2,
         differences=learning.differences({name: v[rows] for name, v in sample.properties.items()}, is_member),

@@ -16,11 +16,14 @@ from leakgauge.progress import track
 from leakgauge.result import Membership
 from leakgauge.sections.contract import Answer
 from leakgauge.sections.membership.cohort import MIN_IMAGES, Cohort, Scored
+from leakgauge.sections.membership.conclusion import conclude
+from leakgauge.sections.membership.exposure import answer_for_records
 from leakgauge.sections.membership.not_tested import not_tested
-from leakgauge.sections.membership.queries import answer_queries, most_exposed, score_table
+from leakgauge.sections.membership.queries import answer_queries
 from leakgauge.sections.membership.sample import Measured, Sample
 from leakgauge.sections.membership.selection import Selection, select_images
-from leakgauge.sections.membership.verdict import membership_finding, unmeasured_finding
+from leakgauge.sections.membership.table import score_table
+from leakgauge.sections.membership.verdict import unmeasured_finding
 from leakgauge.stats.arrays import Floats
 from leakgauge.stats.false_alarms import MEMBERSHIP_ALONE, MembershipShares
 from leakgauge.store import Payload
@@ -35,7 +38,7 @@ def measure_properties(run: Run, images: ImageSet) -> Payload:
     }
 
 
-@step("measure_membership", version=1)
+@step("measure_membership", version=2)
 def measure_membership(run: Run, sample: Sample, captions: list[str], shares: MembershipShares) -> Payload:
     """The figures alone. The verdict is drawn from them afresh in every run."""
     from sklearn.feature_extraction.text import HashingVectorizer
@@ -75,30 +78,25 @@ class MembershipSection[Target]:
         known = cohort.members.batches(FEATURES_IN_A_TASK) + cohort.non_members.batches(FEATURES_IN_A_TASK)
         content = image_features(run, self.judges["blind_encoder"], known) if cohort.members else None
         kept = select_images(cohort, scored, content)
-        doubts, (members, non_members) = cohort.doubts + kept.doubts(), kept.sizes
-
         learned: dict[str, Floats] = {}
+        answers = None
         if content is None or min(kept.sizes) < MIN_IMAGES:
-            finding, figures, exposed = unmeasured_finding(bool(cohort.members), doubts), {}, []
+            found = vars(unmeasured_finding(bool(cohort.members), cohort.doubts + kept.doubts()))
         else:
             measured, learned = self._measure(run, scored, kept, self._properties(run, known), content)
-            finding = membership_finding(measured, kept.sizes, doubts, options.membership_bands)
-            if cohort.taken_on_trust:
-                finding.reasons.append("Which images are members was taken on trust.")
-            figures = {name: value for name, value in measured if name in Membership.model_fields}
-            exposed = most_exposed(cohort, learned[measured.best], kept)
+            answers = answer_for_records(cohort, scored, kept, measured.leak_detected)
+            found = conclude(cohort, scored, kept, measured, answers, options.membership_bands)
         result = Membership(
-            **vars(finding),
-            **figures,
-            members=members,
-            non_members=non_members,
+            **found,
+            members=kept.sizes[0],
+            non_members=kept.sizes[1],
             left_out=kept.left_out,
-            most_exposed=exposed,
             queries=answer_queries(options, cohort, scored, kept) if cohort.queries else None,
         )
         sets = {"members": cohort.members, "non_members": cohort.non_members, "query": cohort.queries}
         used = {name: images for name, images in sets.items() if images}
-        return Answer(result, not_tested(cohort, result), used, score_table(cohort, scored, learned, kept))
+        table = score_table(cohort, scored, learned, kept, answers)
+        return Answer(result, not_tested(cohort, result), used, table)
 
     def _properties(self, run: Run, batches: list[ImageSet]) -> dict[str, Floats]:
         """What can be measured of the images and their captions without the target, such as sharpness."""
@@ -124,6 +122,8 @@ class MembershipSection[Target]:
             ),
             sweeps=kept.of(scored.sweeps),
             methods=methods_of(cohort.families),
+            details=kept.of(scored.details),
+            people=cohort.person_numbers[kept.rows] if cohort.people else None,
         )
         captions = [" ".join(cohort.captions[row]) for row in kept.rows] if cohort.captions else []
         stored = measure_membership(run, sample, captions, self.false_alarms).load()

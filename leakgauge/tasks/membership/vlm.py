@@ -24,6 +24,7 @@ from leakgauge.sections.membership.cohort import Cohort, Scored
 from leakgauge.stats.arrays import Floats
 from leakgauge.store import Payload
 from leakgauge.tasks.features import stack
+from leakgauge.tasks.membership.weight_change import read_vlm, with_weight_change
 from leakgauge.tasks.step import Run, step
 
 IMAGES_IN_A_TASK = 20
@@ -81,7 +82,10 @@ def vlm_scores(
     scores = with_texts(own.scores, own, described)
     sweeps = with_texts(own.sweeps, own, corruptions.SWEEP_TEXT if options.sweep else ())
     if not isinstance(model, Endpoint):
-        return Scored(scores, with_texts(before.scores, before, described), sweeps=sweeps)
+        scored = Scored(scores, with_texts(before.scores, before, described), sweeps=sweeps)
+        if "weight-change" in cohort.families and (model.weights.adapter or model.before):
+            return _with_weight_change(run, scored, model, options.instruction, cohort)
+        return scored
 
     if (captions := cohort.captions) and "caption" in cohort.families:
         texts = [text for text, each in zip(own.descriptions[ORIGINAL], captions, strict=False) for _ in each]
@@ -91,6 +95,20 @@ def vlm_scores(
     refused = [row for row, replies in enumerate(by_image) if None in replies]
     empty = [row for row, replies in enumerate(by_image) if "" in replies and None not in replies]
     return Scored(scores, unanswered={"refused": refused, "empty": empty}, sweeps=sweeps)
+
+
+def _with_weight_change(
+    run: Run, scored: Scored, model: VLMTarget, instruction: str, cohort: Cohort
+) -> Scored:
+    """The images go in the order of their hashes, which says nothing about their sets."""
+    files = cohort.images.files[: len(cohort.captions or cohort.names)]
+    order = sorted(range(len(files)), key=lambda row: files[row].sha256)
+    images, places = ImageSet(tuple(files[row] for row in order)), np.argsort(order)
+    captions = cohort.captions and [cohort.captions[row] for row in order]
+    non_members = sorted(places[cohort.rows("non_members")].tolist())
+    return with_weight_change(
+        scored, read_vlm(run, model, images, captions, instruction, non_members), places
+    )
 
 
 def _read_weights(
