@@ -20,6 +20,7 @@ from measuring import measure_command
 from PIL import Image
 from planted import MODEL, PROMPT, OnDisk, plant
 
+from leakgauge.attacks.membership import FAMILIES, methods_of
 from leakgauge.attacks.membership.corruptions import PAPER
 from leakgauge.attacks.membership.white_box import patch_similarity
 from leakgauge.data.images import open_image
@@ -93,7 +94,9 @@ class Bench:
             numbers = [image_properties(file.read_bytes()) for file in files]
             properties = {key: np.array([each[key] for each in numbers]) for key in numbers[0]}
             content = backbone.features([open_image(file) for file in files])
-            attacks = [key for key in list(rows[0])[3:] if not key.startswith(("blind", "combined"))]
+            attacks = [
+                key for key in methods_of(FAMILIES) if key in rows[0] and key != "weight_change_layers"
+            ]
             scores = {key: np.array([row[key] for row in rows]) for key in attacks}
             shared = [key for key in attacks if key in untouched[rows[0]["file"]] and name != "untouched"]
             before = {key: np.array([untouched[row["file"]][key] for row in rows]) for key in shared}

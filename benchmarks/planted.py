@@ -49,7 +49,8 @@ class OnDisk:
         pass
 
 
-def plant(data: Path, out: Path, seed: int, epochs: list[int], train_encoder: bool = False) -> None:
+def split(data: Path, out: Path, seed: int) -> dict[str, str]:
+    """Gives each member's caption."""
     lines = (data / "flickr/captions.jsonl").read_text(encoding="utf-8").splitlines()
     first = {row["image"]: row["captions"][0] for row in map(json.loads, lines)}
     names = random.Random(seed).sample(sorted(first), 2 * COUNT)
@@ -59,11 +60,16 @@ def plant(data: Path, out: Path, seed: int, epochs: list[int], train_encoder: bo
             shutil.copyfile(data / "flickr/images" / name, out / folder / name)
     rows = [json.dumps({"image": name, "caption": first[name]}) for name in names]
     (out / "captions.jsonl").write_text("\n".join(rows), encoding="utf-8")
+    return {name: first[name] for name in names[:COUNT]}
+
+
+def plant(data: Path, out: Path, seed: int, epochs: list[int], train_encoder: bool = False) -> None:
+    members = split(data, out, seed)
     folders = {epoch: out / f"{'encoder-' * train_encoder}epoch-{epoch}" for epoch in epochs}
     if all(folder.exists() for folder in folders.values()):
         return
-    pictures = [open_image(out / "members" / name) for name in names[:COUNT]]
-    captions = [first[name] for name in names[:COUNT]]
+    pictures = [open_image(out / "members" / name) for name in members]
+    captions = list(members.values())
     tuning = fine_tune(
         VLMWeights(locate(MODEL)),
         pictures,

@@ -283,6 +283,8 @@ class PositiveControl(Record):
     loss_auc: float
     """What such a rise gives the loss attack, for normally distributed margins."""
     auc: float
+    auc_to_beat: float
+    """`loss_auc`, or 0.5 where the weights prove their base."""
     p_value: float
 
 

@@ -1,11 +1,14 @@
 """Fine-tunes a vision-language model on captioned images. Tests and benchmarks plant a known leak with it."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import AutoProcessor
 
 from leakgauge.data.images import Pictures, pick
+from leakgauge.models.checkpoints.source import Source, locate
 from leakgauge.models.training.lora import train_lora
 from leakgauge.models.vlm.encoder import SEEN
 from leakgauge.models.vlm.local import VLM
@@ -21,6 +24,7 @@ def fine_tune(
     device: torch.device,
     train_encoder: bool = False,
     seed: int = 0,
+    train_projector: bool = True,
 ) -> Iterator[Any]:
     """LoRA on the language model, with the projector trained whole.
 
@@ -28,7 +32,7 @@ def fine_tune(
     """
     vlm = VLM(base, device, frozen_encoder=not train_encoder)
     names = {module: name for name, module in vlm.model.named_modules()}
-    whole = vlm.projector_names()
+    whole = vlm.projector_names() if train_projector else []
     if train_encoder:
         whole.append(names[vlm.model.get_encoder("image")])
 
@@ -43,3 +47,14 @@ def fine_tune(
         adapted.active_peft_config.base_model_name_or_path = base.base.address
         yield adapted
     SEEN.clear()
+
+
+def at_half_size(name: str, folder: Path) -> Source:
+    """SmolVLM for images of 256 pixels, which take a quarter of the time."""
+    source = locate(name)
+    processor = source.load(AutoProcessor, image_seq_len=16, max_image_size={"longest_edge": 256})
+    processor.save_pretrained(folder)
+    for file in "config.json", "generation_config.json", source.weights_file().name:
+        (folder / file).unlink(missing_ok=True)
+        (folder / file).symlink_to(source.folder() / file)
+    return locate(str(folder))

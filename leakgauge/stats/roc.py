@@ -56,7 +56,11 @@ class Draws:
     """
 
     def __init__(
-        self, is_member: Bools, people: Ints | None = None, rates: list[float] | None = None
+        self,
+        is_member: Bools,
+        people: Ints | None = None,
+        rates: list[float] | None = None,
+        count: int = DRAWS,
     ) -> None:
         generator = np.random.default_rng(0)
         self.sizes = int(is_member.sum()), int((~is_member).sum())
@@ -66,19 +70,19 @@ class Draws:
         has_members, has_others = (np.bincount(person, side) > 0 for side in (is_member, ~is_member))
         in_both = has_members & has_others
 
-        times_drawn = np.ones((len(in_both), DRAWS + 1), np.float32)
+        times_drawn = np.ones((len(in_both), count + 1), np.float32)
         for group in has_members & ~in_both, has_others & ~in_both, in_both:
             if size := int(group.sum()):
-                times_drawn[group, 1:] = generator.multinomial(size, np.full(size, 1 / size), DRAWS).T
+                times_drawn[group, 1:] = generator.multinomial(size, np.full(size, 1 / size), count).T
         self.resampled = [times_drawn[person] * side[:, None] for side in (is_member, ~is_member)]
 
         # People with images in one set change sets whole. The images of the others change among themselves.
-        sides = np.tile(has_members, (DRAWS, 1))
+        sides = np.tile(has_members, (count, 1))
         sides[:, ~in_both] = generator.permuted(sides[:, ~in_both], axis=1)
         shuffles = sides[:, person]
         for number in np.flatnonzero(in_both):
             rows = np.flatnonzero(person == number)
-            shuffles[:, rows] = generator.permuted(np.tile(is_member[rows], (DRAWS, 1)), axis=1)
+            shuffles[:, rows] = generator.permuted(np.tile(is_member[rows], (count, 1)), axis=1)
         self.shuffled = shuffles.T.astype(np.float32, order="C")
 
     def bootstrap(self, scores: Floats) -> Floats:

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -82,7 +83,8 @@ def test_an_update_gives_away_the_inputs_that_made_it():
 def test_reference_models_tell_an_easy_image_from_a_memorised_one():
     own = np.array([5.0, 3.0])  # the loss would rank the first, an easy non-member, higher
     references, inside = np.array([[5.0, -2.0], [5.2, 3.0]]), np.array([[False, False], [True, True]])
-    for attack in classifier.rmia, classifier.lira:
+    slope = classifier.offline_slope(references, inside)
+    for attack in partial(classifier.rmia, slope=slope), classifier.lira:
         easy, memorised = attack(own, references, inside)
         assert memorised > easy
     assert classifier.confidence(torch.tensor([[900.0, 0, 0]]), [0]) == pytest.approx(900 - ln(2))

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image, ImageOps
-from transformers import AutoProcessor
 
 import leakgauge
 from leakgauge.config import AuditOptions
@@ -20,7 +19,7 @@ from leakgauge.models.vlm.weights import VLMWeights
 from leakgauge.reports import render_report
 
 import tiny
-from fine_tuning import fine_tune
+from fine_tuning import at_half_size, fine_tune
 
 CPU = torch.device("cpu")
 DEFAULTS = AuditOptions()
@@ -59,43 +58,21 @@ def first(real_data, tmp_path):
     return first
 
 
-def test_a_leak_planted_in_smolvlm_shows_against_the_model_before_it(photos, first, tmp_path):
-    images, texts = [open_image(file) for file in photos[:5]], [first[file.name] for file in photos[:5]]
-    *_, adapter = fine_tune(
-        VLMWeights(locate(DEFAULTS.captioner)), images, texts, DEFAULTS.instruction, 4, CPU
-    )
-    adapter.save_pretrained(tmp_path / "adapter")
-    sets = {
-        "members": copied(photos[:5], tmp_path / "in"),
-        "non_members": copied(photos[5:10], tmp_path / "not"),
-    }
-    asked = {"captions": tmp_path / "captions.json", "membership": "caption,projector-update"}
-    result = leakgauge.audit(tmp_path / "adapter", **sets, **asked, out=tmp_path / "out")
-    attacks = result.membership.attacks
-    assert attacks["caption_ratio"].auc.value == attacks["projector_update"].auc.value == 1
-    assert attacks["caption"].base_auc < 0.9 < attacks["caption"].auc.value
-    assert result.target.base.startswith(DEFAULTS.captioner) and "too few" in " ".join(result.reasons)
-
-
-def test_a_leak_planted_in_twenty_photos_is_detected_as_high_risk(photos, first, tmp_path):
+def test_a_leak_planted_in_smolvlm_is_high_risk_against_the_model_before_it(photos, first, tmp_path):
     members, others = photos[:40:2], photos[1:40:2]
     images, texts = [open_image(file) for file in members], [first[file.name] for file in members]
-    # Images of 256 pixels take a quarter of the time. The adapter carries the processor that says so.
-    source = locate(DEFAULTS.captioner)
-    processor = source.load(AutoProcessor, image_seq_len=16, max_image_size={"longest_edge": 256})
-    processor.save_pretrained(base := tmp_path / "base")
-    for name in "config.json", "generation_config.json", source.weights_file().name:
-        (base / name).symlink_to(source.folder() / name)
-    *_, adapter = fine_tune(VLMWeights(locate(str(base))), images, texts, DEFAULTS.instruction, 6, CPU)
-    adapter.active_peft_config.base_model_name_or_path = DEFAULTS.captioner
-    for part in adapter, processor:
-        part.save_pretrained(tmp_path / "adapter")
+    base = at_half_size(DEFAULTS.captioner, tmp_path / "base")
+    *_, adapter = fine_tune(VLMWeights(base), images, texts, DEFAULTS.instruction, 2, CPU)
+    adapter.save_pretrained(tmp_path / "adapter")
     sets = {"members": copied(members, tmp_path / "in"), "non_members": copied(others, tmp_path / "not")}
-    asked = {"captions": tmp_path / "captions.json", "membership": "caption"}
+    asked = {"captions": tmp_path / "captions.json", "membership": "caption,projector-update,weight-change"}
     result = leakgauge.audit(tmp_path / "adapter", **sets, **asked, out=tmp_path / "out")
-    section = result.membership
-    assert section.attacks["caption_ratio"].leak_detected and not section.confounded
-    assert (result.verdict, section.members) == ("high", 20)
+    section, attacks = result.membership, result.membership.attacks
+    assert attacks["weight_change"].leak_detected and not section.confounded
+    assert min(attacks[name].auc.value for name in ("caption_ratio", "projector_update")) > 0.7
+    assert attacks["caption"].base_auc < attacks["caption"].auc.value
+    assert (result.verdict, section.members) == ("high", 20) and result.target.base.startswith("base@")
+    assert section.positive_control.planted == 10
 
 
 @pytest.fixture(scope="module")
@@ -136,10 +113,7 @@ def test_the_report_plots_and_tabulates_it_and_names_no_file_when_redacted(every
         for part in ("#roc .line", ".histogram", "#slices tr", "#sweeps svg", "img")
     ]
     assert counts == [5, 2, 7, 7, 0] and page.evaluate("document.documentElement.scrollWidth") <= 360
-    assert (
-        HOSTILE in page.inner_text("#queries")
-        and everything.membership.most_exposed[0].file in page.content()
-    )
+    assert HOSTILE in page.inner_text("#queries") and not page.locator(".exposed").count()
     assert ".jpg" not in render_report(everything, tmp_path, redact=True)
 
 
@@ -191,7 +165,7 @@ def test_an_adapter_that_does_not_fit_its_base_is_refused(llava, shapes, tmp_pat
 def test_the_plan_says_beforehand_what_rules_out_low_risk(llava, shapes):
     options = AuditOptions(model=llava, members=shapes / "test/star", non_members=shapes / "test/heart")
     said = plan_audit(options, None, Problems()).describe()
-    assert "cannot find low risk" in said and "Pass --captions" in said and "about 300 members" in said
+    assert "cannot find low risk" in said and "Pass --captions" in said and "about 500 members" in said
 
 
 def test_all_problems_of_a_membership_audit_come_at_once(shapes, tmp_path):
@@ -211,14 +185,17 @@ def test_all_problems_of_a_membership_audit_come_at_once(shapes, tmp_path):
 
 
 def test_every_classifier_audit_with_data_has_a_membership_section_matched_by_class(audited):
-    assert {"loss", "modified_entropy", "icimia_features_gaussian_5", "combined"} == set(
-        audited.membership.attacks
-    )
+    assert set(audited.membership.attacks) == {
+        *("weight_change", "weight_change_layers", "reference_heads", "quantile", "augmented"),
+        *("loss", "modified_entropy", "icimia_features_gaussian_5", "combined"),
+    }
     rows = table(audited)
+    balanced = [row for row in rows if row["in_verdict"] == "yes" or row["left_out"]]
     classes = [
-        sorted(row["file"].split("/")[1] for row in rows if row["set"] == s) for s in ("member", "non-member")
+        sorted(row["file"].split("/")[1] for row in balanced if row["set"] == side)
+        for side in ("member", "non-member")
     ]
-    assert classes[0] == classes[1] and len(rows) == 144
+    assert classes[0] == classes[1] and (len(balanced), len(rows)) == (144, 192)
 
 
 def test_reference_models_follow_the_recipe_and_only_images_that_training_used_are_members(

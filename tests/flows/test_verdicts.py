@@ -72,7 +72,7 @@ def test_the_membership_verdict_follows_how_many_images_the_model_recalls(recall
     result = audit_recaller(recalled)
     assert result.verdict == result.membership.verdict == verdict
     assert result.membership.leak_detected == (verdict != "inconclusive")
-    assert ("positive control" in " ".join(result.reasons)) == (verdict == "inconclusive")
+    assert ("started from are not known" in " ".join(result.reasons)) == (verdict != "high")
 
 
 def test_an_edit_to_a_helper_gives_the_new_verdict_from_the_same_store(audit_recaller):

@@ -52,7 +52,7 @@ class Audited:
             if options.members:
                 return vlm_scores(run, plan.target.model, options, cohort, plan.membership.judges["embedder"])
             by_half = plan.classifier.by_half
-            return classifier_scores(run, cohort, plan.target, by_half, plan.references, sweep=False)
+            return classifier_scores(run, cohort, plan.target, by_half, plan.references, False, plan.base)
 
         return run_flow("test", "membership attacks", run, score).own
 

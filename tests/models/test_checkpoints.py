@@ -4,6 +4,8 @@ import argparse
 import collections
 import copy
 import json
+import os
+import subprocess
 import sys
 import types
 import zipfile
@@ -391,3 +393,47 @@ def test_a_hub_model_with_its_weights_in_a_subfolder_loads_also_offline(tmp_path
     assert (
         locate("team/net").weights_file().read_bytes() == (published / "final/model.safetensors").read_bytes()
     )
+
+
+def test_a_download_that_was_cut_short_is_finished_and_never_taken_for_whole(tmp_path, monkeypatch):
+    import huggingface_hub as hub
+    import transformers as tf
+
+    from leakgauge.models.checkpoints import source
+
+    published, snapshot = tmp_path / "hub", tmp_path / "models--team--cut/snapshots/abc"
+    tf.ResNetForImageClassification(tf.ResNetConfig(hidden_sizes=[8], depths=[1])).save_pretrained(published)
+    tf.ViTImageProcessor().save_pretrained(published)
+    snapshot.mkdir(parents=True)
+    lost = ["preprocessor_config.json"]
+
+    def download(repo, revision=None, allow_patterns=()):
+        for file in set(allow_patterns) - set(lost):
+            (snapshot / file).write_bytes((published / file).read_bytes())
+        if set(allow_patterns) & set(lost):
+            raise ConnectionError
+        return snapshot
+
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", tmp_path)
+    monkeypatch.setattr(hub, "list_repo_files", lambda *_, **__: [file.name for file in published.iterdir()])
+    monkeypatch.setattr(hub, "snapshot_download", download)
+    model = source.Source("team/cut", "abc")
+    for _ in range(2):
+        with pytest.raises(ConnectionError):
+            model.folder()
+    lost.clear()
+    download("team/cut", allow_patterns=["model.safetensors"])  # as another program would
+    assert isinstance(model.load(tf.AutoImageProcessor), tf.ViTImageProcessor)
+
+
+def test_a_huge_hub_timeout_still_lets_a_connection_open():
+    program = """
+import socket, httpx2, huggingface_hub as hub
+import leakgauge.models.checkpoints.source
+with socket.create_server(("127.0.0.1", 0)) as server:
+    timeout = httpx2.Timeout(0.2, connect=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    hub.get_session().head(f"http://127.0.0.1:{server.getsockname()[1]}", timeout=timeout)
+"""
+    environment = os.environ | {"HF_HUB_ETAG_TIMEOUT": str(10**12), "HF_HUB_OFFLINE": "0"}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert "ReadTimeout" in done.stderr.splitlines()[-1]

@@ -35,7 +35,7 @@ def test_a_threshold_flags_exactly_the_scores_whose_p_value_is_within_the_rate(k
 
 def test_intervals_cover_the_true_figures():
     generator, is_member = np.random.default_rng(0), np.arange(200) < 100
-    draws, covered = roc.Draws(is_member, 399), np.zeros(2)
+    draws, covered = roc.Draws(is_member, count=399), np.zeros(2)
     for _ in range(200):
         figures = draws.bootstrap(generator.normal(size=200) + is_member)
         for figure, truth in enumerate([0.7602, 0.2595]):
@@ -46,7 +46,7 @@ def test_intervals_cover_the_true_figures():
 
 def test_forty_useless_attacks_raise_few_false_alarms_even_against_a_hopeless_baseline():
     generator, is_member = np.random.default_rng(0), np.arange(100) < 50
-    draws, alarms = roc.Draws(is_member, 199), 0
+    draws, alarms = roc.Draws(is_member, count=199), 0
     hopeless = draws.bootstrap(-1.0 * is_member)
     for _ in range(100):
         scores = list(generator.normal(size=(40, 100)))
@@ -134,7 +134,7 @@ def test_an_interval_that_allows_many_members_at_few_false_positives_is_not_low(
 @pytest.mark.parametrize("levels", [3, 10**6], ids=["tied scores", "distinct scores"])
 def test_the_top_of_useless_rankings_raises_false_alarms_at_its_level(levels):
     generator, is_member = np.random.default_rng(0), np.arange(200) < 100
-    shuffled, alarms = roc.Draws(is_member, 199).shuffled, 0
+    shuffled, alarms = roc.Draws(is_member, count=199).shuffled, 0
     for _ in range(200):
         scores = {str(n): generator.integers(levels, size=200).astype(float) for n in range(5)}
         tops = examine_tops(scores, dict.fromkeys(scores, ()), is_member, shuffled, confounded=False)

@@ -15,6 +15,7 @@ from typing import Any
 
 import huggingface_hub as hub
 import torch
+from huggingface_hub import constants
 
 from leakgauge.addresses import cache_folder
 from leakgauge.digests import digest_of, file_digest, files_digest
@@ -37,6 +38,8 @@ HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
 CODE = "*.py"
 DIFFUSERS_INDEX = "model_index.json"
 REVISION_FILE = "REVISION"
+# A huge $HF_HUB_ETAG_TIMEOUT, set to mean "never", overflows the hub client's wait for a connection.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 HUB_SECONDS = 8
 _hub_silent_until = 0.0  # after the hub has not answered, the next judge does not wait for it again
 
@@ -102,6 +105,11 @@ class Source:
             )
         options |= {"trust_remote_code": self.trusted, "local_files_only": True}
         try:
+            with suppress(OSError):
+                return kind.from_pretrained(folder, **options)
+            if not self.local:  # another program may have downloaded the weights without the processor
+                with suppress(OSError):
+                    folder = _download(self.name, self.revision, self.trusted)
             return kind.from_pretrained(folder, **options)
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"{self.name} does not load as {kind.__name__}: {first_line(error)}") from error
@@ -230,7 +238,7 @@ def _paths_by_name(subfolder: str, files: list[str]) -> dict[str, str]:
 
 def _cached(repo: str, revision: str | None) -> Path | None:
     """The folder of a model that has been downloaded in full, which is named for its commit."""
-    storage = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
+    storage = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
     reference = storage / "refs" / (revision or "main")
     snapshot = storage / "snapshots" / (reference.read_text() if reference.is_file() else revision or "main")
     try:
@@ -257,11 +265,13 @@ def _download(repo: str, revision: str, code: bool = False) -> Path:
     files = hub.list_repo_files(repo, revision=revision)
     paths = _paths_by_name(_weights_folder(files, repo), files)
     weights = next(pattern for pattern in WEIGHTS if matching(paths, [pattern]))
-    wanted = matching(paths, [*SETTINGS_FILES, weights, CODE] if code else [*SETTINGS_FILES, weights])
     console.print(f"  Downloading {repo}")
     if console.is_terminal:
         hub.utils.enable_progress_bars()
-    snapshot = hub.snapshot_download(repo, revision=revision, allow_patterns=[paths[name] for name in wanted])
+    # The weights come last, so that a download that is cut short, or still running, never looks whole.
+    for patterns in [*SETTINGS_FILES, CODE] if code else SETTINGS_FILES, [weights]:
+        wanted = [paths[name] for name in matching(paths, patterns)]
+        snapshot = hub.snapshot_download(repo, revision=revision, allow_patterns=wanted)
     return _in_one_folder(Path(snapshot), repo)
 
 

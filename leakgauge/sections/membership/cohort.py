@@ -18,7 +18,7 @@ from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.rule import Doubt
 
 MIN_IMAGES = 5  # in each set, to run the attacks at all
-IMAGES_FOR_LOW = 300  # in each set, for the intervals of many attacks to be narrow enough
+IMAGES_FOR_LOW = 500  # in each set, for the intervals of many attacks to be narrow enough
 
 
 SETS = ("members", "non_members", "queries", "other_members", "canaries")

@@ -1,7 +1,6 @@
 """Conditions 3 and 4 of the rule for `low`: the strongest attack ran, and it found a planted leak."""
 
 from scipy.special import ndtr
-from scipy.stats import mannwhitneyu
 
 from leakgauge.attacks.membership import FAMILIES
 from leakgauge.attacks.membership.weight_change.control import DOSE, Planted
@@ -20,15 +19,21 @@ UNKNOWN_BASE = Doubt(
 
 
 def judge_control(planted: Planted) -> PositiveControl:
-    inside, outside = planted.scores[planted.is_planted], planted.scores[~planted.is_planted]
-    p_value = float(mannwhitneyu(inside, outside, alternative="greater").pvalue)
+    """An attack from the wrong base can still feel the dose, as the loss does. So unless the weights prove
+    their base, it must beat the loss attack, and not just chance."""
+    inside, outside = int(planted.is_planted.sum()), int((~planted.is_planted).sum())
+    found, loss_auc = auc(planted.scores, planted.is_planted), float(ndtr(planted.rise / 2**0.5))
+    to_beat = 0.5 if planted.base_is_proven else max(0.5, loss_auc)
+    deviation = ((inside + outside + 1) / (12 * inside * outside)) ** 0.5  # of an AUC near chance
+    p_value = float(ndtr((to_beat - found) / deviation))
     return PositiveControl(
         passed=p_value <= LEVEL and planted.rise <= MAX_OVERDOSE * DOSE,
-        planted=len(inside),
-        others=len(outside),
+        planted=inside,
+        others=outside,
         dose=planted.rise,
-        loss_auc=float(ndtr(planted.rise / 2**0.5)),
-        auc=auc(planted.scores, planted.is_planted),
+        loss_auc=loss_auc,
+        auc=found,
+        auc_to_beat=to_beat,
         p_value=p_value,
     )
 
@@ -47,8 +52,8 @@ def control_doubts(cohort: Cohort, control: PositiveControl | None) -> list[Doub
         return []
     if control:
         reason = (
-            f"The attacks missed a light leak that was planted in a copy of the model "
-            f"(AUC {control.auc:.2f} on {control.planted + control.others} images), "
+            f"The attacks did not clearly find a light leak that was planted in a copy of the "
+            f"model (AUC {control.auc:.2f} on {control.planted + control.others} images), "
             "so they could miss a real one."
         )
         advice = f"Check --base, and give at least {IMAGES_FOR_LOW} non-members."

@@ -49,6 +49,7 @@ class Candidates:
     batches: Callable[[Tensor, int], list[Tensor]]
     """Splits rows into batches, in an order that a seed fixes and that membership plays no part in."""
     views: Sequence[View]
+    is_adapter: bool = False  # so the base is part of the model itself
 
 
 class Readings(NamedTuple):
@@ -96,6 +97,15 @@ class WeightChange:
         own = standardised(whitened - plain * (whitened * plain).mean(0))
         capacities = [math.sqrt(self._capacity(name)) for name in self.layers]
         return standardised(own @ np.array(capacities))
+
+    @property
+    def base_is_proven(self) -> bool:
+        """No other base would leave a layer exactly as it was, or changed by just an adapter."""
+        module, start = self.candidates.module, self.candidates.start
+        pairs = [(weight, start[key]) for key, weight in module.named_parameters() if key in start]
+        has_frozen_layer = any(now.ndim > 1 and not has_changed(now, before) for now, before in pairs)
+        is_merged_adapter = all(each.adapter_inputs is not None for each in self.whiteners.values())
+        return self.candidates.is_adapter or has_frozen_layer or is_merged_adapter
 
     def _capacity(self, name: str) -> int:
         """How many numbers training could set in the layer. A larger layer tells more images apart."""

@@ -22,6 +22,7 @@ class Planted(NamedTuple):
     is_planted: NDArray[np.bool_]
     scores: NDArray[np.floating]  # the attack's, on the copy
     rise: float  # the dose as it was measured
+    base_is_proven: bool
 
 
 def plant_and_attack(attack: WeightChange, non_members: Tensor) -> Planted:
@@ -50,7 +51,7 @@ def plant_and_attack(attack: WeightChange, non_members: Tensor) -> Planted:
                 break
             for weight, original in zip(weights, originals, strict=True):
                 weight.data = original.lerp(weight.data, DOSE / max(rise, DOSE / 20))
-        return Planted(is_planted.numpy(), attack.score(attack.read(rows), rows), rise)
+        return Planted(is_planted.numpy(), attack.score(attack.read(rows), rows), rise, attack.base_is_proven)
     finally:
         for weight, original in zip(weights, originals, strict=True):
             weight.data = original

@@ -77,7 +77,8 @@ def vlm_candidates(
         ordered = rows[places[image_of[rows]].argsort(stable=True)]
         return list(ordered.split(min(vlm.batch, RECORDS_IN_A_BATCH)))
 
-    return Candidates(vlm.model, start, np.zeros(len(records), int), log_likelihoods, batches, VIEWS)
+    one_class = np.zeros(len(records), int)
+    return Candidates(vlm.model, start, one_class, log_likelihoods, batches, VIEWS, vlm.adapted is not None)
 
 
 def _forget_newest() -> None:
