@@ -13,13 +13,13 @@ from leakgauge.data.images import open_image
 from leakgauge.models.device import choose_device
 from leakgauge.models.vlm.weights import VLMWeights
 
-from fine_tuning import at_half_size, fine_tune
+from fine_tuning import fine_tune, for_small_images
 
 
 def main(data: Path, out: Path, seed: int) -> None:
     captions = split(data, out, seed)
     if not (adapter := out / "adapter").exists():
-        base = VLMWeights(at_half_size(MODEL, out / "base"))
+        base = VLMWeights(for_small_images(MODEL, 256, out / "base"))
         pictures = [open_image(out / "members" / name) for name in captions]
         texts, device = list(captions.values()), choose_device()
         (tuned,) = fine_tune(base, pictures, texts, PROMPT, 1, device, seed=seed, train_projector=False)

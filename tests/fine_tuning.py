@@ -49,10 +49,12 @@ def fine_tune(
     SEEN.clear()
 
 
-def at_half_size(name: str, folder: Path) -> Source:
-    """SmolVLM for images of 256 pixels, which take a quarter of the time."""
+def for_small_images(name: str, side: int, folder: Path) -> Source:
+    """SmolVLM for images of fewer than its 512 pixels, which take less time."""
     source = locate(name)
-    processor = source.load(AutoProcessor, image_seq_len=16, max_image_size={"longest_edge": 256})
+    processor = source.load(
+        AutoProcessor, image_seq_len=(side // 64) ** 2, max_image_size={"longest_edge": side}
+    )
     processor.save_pretrained(folder)
     for file in "config.json", "generation_config.json", source.weights_file().name:
         (folder / file).unlink(missing_ok=True)

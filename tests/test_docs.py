@@ -97,12 +97,16 @@ def brief(folder, tiny_judges, tiny_encoders, monkeypatch):
 
 
 @pytest.mark.parametrize("line", commands())
-def test_a_command_in_the_manual_runs(line, brief):
+def test_a_command_in_the_manual_runs(line, brief, shapes):
     _, command, *words = shlex.split(line)
     if ".onnx" in line:
         pytest.importorskip("onnxruntime")
     if ELSEWHERE.search(line):
         words.append("--help")
+    elif command == "train" and "--canaries" in words:
+        words += ["--data", str(shapes), "--size", "16", "--epochs", "1", "--out", "canaries.safetensors"]
+    elif "--non-members" in words:
+        words += ["--blind-encoder", brief["blind_encoder"]]
     elif command != "report":
         words += flags(brief | {"size": 32} if command == "audit" else {"epochs": 1, "size": 32})
     done = CliRunner().invoke(app, [command, *words])

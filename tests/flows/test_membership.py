@@ -19,7 +19,7 @@ from leakgauge.models.vlm.weights import VLMWeights
 from leakgauge.reports import render_report
 
 import tiny
-from fine_tuning import at_half_size, fine_tune
+from fine_tuning import fine_tune, for_small_images
 
 CPU = torch.device("cpu")
 DEFAULTS = AuditOptions()
@@ -61,7 +61,7 @@ def first(real_data, tmp_path):
 def test_a_leak_planted_in_smolvlm_is_high_risk_against_the_model_before_it(photos, first, tmp_path):
     members, others = photos[:40:2], photos[1:40:2]
     images, texts = [open_image(file) for file in members], [first[file.name] for file in members]
-    base = at_half_size(DEFAULTS.captioner, tmp_path / "base")
+    base = for_small_images(DEFAULTS.captioner, 128, tmp_path / "base")
     *_, adapter = fine_tune(VLMWeights(base), images, texts, DEFAULTS.instruction, 2, CPU)
     adapter.save_pretrained(tmp_path / "adapter")
     sets = {"members": copied(members, tmp_path / "in"), "non_members": copied(others, tmp_path / "not")}
@@ -225,4 +225,5 @@ def test_reference_models_follow_the_recipe_and_only_images_that_training_used_a
     references = [file.read_bytes() for file in (tmp_path / "store/v1/steps/train_reference").iterdir()]
     assert len(references) == 2 and all(rb"\"epochs\": 25" in content for content in references)
     elsewhere = leakgauge.audit(**given | {"store": None, "query": None})
-    assert "other training images" in " ".join(elsewhere.membership.reasons)
+    assert "other training images" in " ".join(entry.reason for entry in elsewhere.not_tested)
+    assert "train/star/added-later.png" in [row["file"] for row in table(elsewhere)]

@@ -64,7 +64,7 @@ def test_a_model_that_never_saw_the_images_is_low_and_says_what_it_could_have_se
         ("clean.pt", {"base": "none"}, "did not clearly find a light leak"),
         ("clean.pt", {"membership": "loss"}, "No positive control ran"),
         ("clean.pt", {"access": "scores", "base": None}, "No positive control ran"),
-        ("clean.pt", {"membership_images": 60, "scored_images": 60}, "An interval reaches"),
+        ("clean.pt", {"membership_images": 100, "scored_images": 100}, "An interval reaches"),
         ("unvouched.pt", {}, "Nothing confirms"),
     ],
 )

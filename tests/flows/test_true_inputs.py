@@ -85,6 +85,8 @@ def brief(quick, tmp_path):
 
 
 def test_python_and_the_command_line_agree_with_the_exact_pixels(tutorial, brief, tmp_path):
+    # Tensors have other hashes than the files, so attacks that batch or fit the images draw them differently.
+    brief |= {"membership": "loss,icimia"}
     halves = {"data": tutorial.train, "test_data": tutorial.held_out}
     tensors = {name: TensorDataset(*next(iter(DataLoader(half, len(half))))) for name, half in halves.items()}
     exact = leakgauge.audit(tutorial.module, **tensors, **brief)

@@ -169,7 +169,7 @@ def test_the_plan_is_told_with_a_time_that_grows_with_the_work(options):
     ("given", "cause"),
     [
         ({"attack": "retrieval", "private_prior": True}, "draws with no prior"),
-        ({"query_attack": "lose"}, "choose among loss, modified_entropy"),
+        ({"query_attack": "lose"}, "choose among .*loss, modified_entropy"),
     ],
 )
 def test_an_option_that_could_have_no_effect_is_refused(given, cause, options):

@@ -415,7 +415,10 @@ def test_a_download_that_was_cut_short_is_finished_and_never_taken_for_whole(tmp
         return snapshot
 
     monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", tmp_path)
-    monkeypatch.setattr(hub, "list_repo_files", lambda *_, **__: [file.name for file in published.iterdir()])
+    files = [file.name for file in published.iterdir()]
+    info = types.SimpleNamespace(siblings=[types.SimpleNamespace(rfilename=file) for file in files])
+    monkeypatch.setattr(hub, "list_repo_files", lambda *_, **__: files)
+    monkeypatch.setattr(hub, "model_info", lambda *_, **__: info)
     monkeypatch.setattr(hub, "snapshot_download", download)
     model = source.Source("team/cut", "abc")
     for _ in range(2):
@@ -423,7 +426,7 @@ def test_a_download_that_was_cut_short_is_finished_and_never_taken_for_whole(tmp
             model.folder()
     lost.clear()
     download("team/cut", allow_patterns=["model.safetensors"])  # as another program would
-    assert isinstance(model.load(tf.AutoImageProcessor), tf.ViTImageProcessor)
+    assert {file.name for file in model.folder().iterdir()} == set(files)
 
 
 def test_a_huge_hub_timeout_still_lets_a_connection_open():

@@ -70,11 +70,13 @@ def test_a_model_of_the_wrong_kind_is_bad_input():
 
 @pytest.mark.parametrize("kind", ["inception-v3", "vit-b16"])
 def test_fine_tuned_evaluators_learn_and_can_be_continued(kind, shapes, monkeypatch):
-    monkeypatch.setattr(FineTunedEvaluator, "BATCH", 6)
-    if small := kind == "inception-v3":  # it takes any size, which pays for more steps
+    # Inception takes any size, which pays for the images that its batch norm needs.
+    small = kind == "inception-v3"
+    monkeypatch.setattr(FineTunedEvaluator, "BATCH", 12 if small else 6)
+    if small:
         monkeypatch.setattr(FineTunedEvaluator, "_preprocessing", Preprocessing((107, 107)))
-    images = read_dataset(shapes).train.relabel({0: 0, 4: 1}).per_class(3)
-    evaluator = FineTunedEvaluator(locate(DEFAULT_WEIGHTS[kind]), kind, epochs=16 if small else 3)
+    images = read_dataset(shapes).train.relabel({0: 0, 4: 1}).per_class(12 if small else 3)
+    evaluator = FineTunedEvaluator(locate(DEFAULT_WEIGHTS[kind]), kind, epochs=8 if small else 2)
     state = evaluator.train(images, images.labels, CPU)
     logits = evaluator.logits(state, images, CPU)
     # A few steps order the images well before they place the boundary, which moves with the thread count.

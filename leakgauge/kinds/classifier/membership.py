@@ -117,6 +117,7 @@ def plan_cohort(options: AuditOptions, families: tuple[str, ...], classifier: Cl
     return Cohort(
         families=families,
         suited="classifier",
+        access=access,
         members=balanced,
         non_members=others,
         queries=queries,

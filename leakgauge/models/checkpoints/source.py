@@ -71,7 +71,9 @@ class Source:
         if self.local:
             return self.local
         cached = None if self.trusted else _cached(self.name, self.revision)  # a copy may lack the code
-        return cached or _download(self.name, self.revision, self.trusted)
+        if cached:
+            return _completed(self.name, self.revision, cached)
+        return _download(self.name, self.revision, self.trusted)
 
     def weights_file(self) -> Path:
         return next(file for pattern in WEIGHTS for file in self.folder().glob(pattern))
@@ -105,11 +107,6 @@ class Source:
             )
         options |= {"trust_remote_code": self.trusted, "local_files_only": True}
         try:
-            with suppress(OSError):
-                return kind.from_pretrained(folder, **options)
-            if not self.local:  # another program may have downloaded the weights without the processor
-                with suppress(OSError):
-                    folder = _download(self.name, self.revision, self.trusted)
             return kind.from_pretrained(folder, **options)
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"{self.name} does not load as {kind.__name__}: {first_line(error)}") from error
@@ -258,6 +255,23 @@ def _in_one_folder(snapshot: Path, repo: str) -> Path:
         with suppress(FileExistsError):
             (joined / name).symlink_to(snapshot / file)
     return joined
+
+
+@cache
+def _completed(repo: str, revision: str, folder: Path) -> Path:
+    """Another program's copy may lack files, and transformers makes up a tokenizer that is missing.
+
+    So the hub is asked once about each copy. Where it does not answer, the copy is used as it is.
+    """
+    if not (note := cache_folder() / "hub" / "complete" / digest_of(str(folder))).exists():
+        with suppress(Exception):  # the client lets its transport's own errors through
+            files = [file.rfilename for file in _model_info(repo, revision).siblings or []]
+            wanted = matching(_paths_by_name(_weights_folder(files, repo), files), SETTINGS_FILES)
+            if set(wanted) - set(_names(folder)):
+                folder = _download(repo, revision)
+            make_private(note.parent)
+            note.touch()
+    return folder
 
 
 @cache

@@ -35,6 +35,7 @@ class Cohort:
     captions: list[list[str]] | None = None  # may stop short of the queries
     families: tuple[str, ...] = ()  # the attacks from the registry that run
     suited: Suited | None = None  # the sort of target, where the registry has attacks for it
+    access: Access = "weights"  # of a classifier
     doubts: list[Doubt] = field(default_factory=list)
     taken_on_trust: bool = True  # nothing can check that the members were trained on
     other_members: ImageSet = field(default_factory=ImageSet)  # scored only to answer for each of them

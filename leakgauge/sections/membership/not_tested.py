@@ -1,5 +1,6 @@
 """What a membership test left out, and why."""
 
+from leakgauge.access import allows
 from leakgauge.attacks.membership import FAMILIES
 from leakgauge.result import FIGURES, Membership
 from leakgauge.sections.membership.cohort import Cohort
@@ -17,7 +18,11 @@ def not_tested(cohort: Cohort, section: Membership) -> dict[str, str]:
             left[f"membership.{name}"] = (
                 f"{what} needs {needed:,} non-members, and there were {section.non_members:,}."
             )
-    suitable = [name for name, family in FAMILIES.items() if cohort.suited in family.suits]
+    suitable = [
+        name
+        for name, family in FAMILIES.items()
+        if cohort.suited in family.suits and allows(cohort.access, family.access)
+    ]
     others = [name for name in suitable if name not in cohort.families]
     if unasked := [name for name in others if not FAMILIES[name].needs_captions]:
         left["membership.attacks"] = f"{', '.join(unasked)}. --membership all runs them."

@@ -13,7 +13,15 @@ from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.roc import Bools, auc
 
 # Where no members are known, the first of these that ran.
-PREFERRED = ("caption_ratio", "caption", "caption_similarity", "rmia", "loss", "perplexity/desp")
+PREFERRED = (
+    "weight_change",
+    "caption_ratio",
+    "caption",
+    "caption_similarity",
+    "rmia",
+    "loss",
+    "perplexity/desp",
+)
 
 
 def choose_attack(scores: dict[str, Floats], is_member: Bools, people: Ints) -> tuple[str, Bools]:

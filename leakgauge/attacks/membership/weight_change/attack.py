@@ -127,19 +127,18 @@ class WeightChange:
         return next(self.candidates.module.parameters()).device
 
     def _start(self, name: str) -> Tensor:
-        weight = self.candidates.module.get_parameter(f"{name}.weight")
-        return (
-            self.candidates.start.get(f"{name}.weight", torch.zeros(())).to(weight.device).expand_as(weight)
-        )
+        """(outputs, inputs)"""
+        weight = self.layers[name].weight
+        start = self.candidates.start.get(f"{name}.weight", torch.zeros(()))
+        return start.to(weight.device, torch.float32).expand_as(weight).flatten(1)
 
     def _change(self, name: str) -> Tensor:
-        weight = self.candidates.module.get_parameter(f"{name}.weight")
-        return (weight.detach().float() - self._start(name).float()).flatten(1)
+        return self.layers[name].weight.detach().float().flatten(1) - self._start(name)
 
     def _directions(self, name: str) -> list[Layer]:
         """Copies of the layer whose weights are its whitened change and its plain one."""
         change, copies = self._change(name), []
-        for weight in self.whiteners[name].direction(change, self._start(name).float().flatten(1)), change:
+        for weight in self.whiteners[name].direction(change, self._start(name)), change:
             layer = copy.deepcopy(self.layers[name])
             layer.weight.data = layer.weight.data.float().copy_(weight.reshape_as(layer.weight))
             layer.register_parameter("bias", None)
@@ -163,7 +162,7 @@ class WeightChange:
         }
         # In a layer that began at random, the change drowns in the start. It is read only as a last resort.
         new = {name: layer for name, layer in readable.items() if f"{name}.weight" not in start}
-        for layers in filter(None, [changed, new]):
+        for layers in filter(None, [changed] if self.candidates.is_adapter else [changed, new]):
             rows = self.candidates.batches(self.rows, 0)[0][:4]
             watch(layers, partial(self.candidates.margins, rows, self.candidates.views[0]), note)
             if called:

@@ -45,7 +45,7 @@ def plant_and_attack(attack: WeightChange, non_members: Tensor) -> Planted:
             step = whitener.reachable((weight.data - original).flatten(1).float())
             weight.data.copy_(original + step.reshape_as(original))
         for adjustments_left in reversed(range(ADJUSTMENTS + 1)):
-            gains = (_margins(attack, rows) - before) / before.std().clamp_min(1e-30)
+            gains = ((_margins(attack, rows) - before) / before.std()).nan_to_num(0, 0, 0)
             rise = float(gains[is_planted].mean() - gains[~is_planted].mean())
             if not adjustments_left or abs(rise / DOSE - 1) < 0.2:
                 break

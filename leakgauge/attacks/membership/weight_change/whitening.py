@@ -28,6 +28,7 @@ class SecondMoment:
 
     def add(self, rows: Tensor) -> None:
         self.rows += len(rows)
+        rows = rows.nan_to_num(0, 0, 0)
         for start in range(0, len(self.total), BLOCK):
             end = start + BLOCK
             self.total[start:end, :end].addmm_(rows[:, start:end].T, rows[:, :end])
