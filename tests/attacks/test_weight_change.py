@@ -1,4 +1,6 @@
 import copy
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -52,6 +54,21 @@ def test_a_reading_is_the_images_own_gradient_along_the_direction():
         ]
         expected = [float((each * getattr(directions, name).weight).sum()) for each in gradients]
         assert readings.tolist() == pytest.approx(expected, rel=1e-3)
+
+
+def test_nothing_of_a_batch_is_kept_after_it_was_read():
+    module, kept = Tokens().requires_grad_(False), []
+    layers = {"patches": module.patches, "mix": module.mix}
+    gc.disable()
+    try:
+        watch(
+            layers,
+            lambda: module(torch.rand(5, 3, 8, 8)),
+            lambda _, signal: kept.append(weakref.ref(signal.inputs)),
+        )
+        assert len(kept) == 3 and all(inputs() is None for inputs in kept)
+    finally:
+        gc.enable()
 
 
 def test_a_moment_that_is_summed_in_blocks_has_the_root_of_the_whole(monkeypatch):

@@ -26,7 +26,6 @@ def test_a_model_that_knows_its_classes_leaks_them(audited):
     assert inversion.leak_detected and audited.verdict != "low" and inversion.exposure.value > 0.2
     assert inversion.losses.label.value > 0.4 and inversion.losses.label.floor == pytest.approx(1 / 6)
     assert all(measure.low <= measure.value <= measure.high for _, measure in inversion.losses)
-    assert inversion.blind_guess.value > inversion.blind_guess.floor
     assert inversion.records.compared == 48
     assert all(entry.what.startswith("membership.") for entry in audited.not_tested)
     assert audited.target.train_accuracy > 0.9 and "invert" in audited.timings

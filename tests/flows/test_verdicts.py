@@ -81,7 +81,7 @@ def test_an_edit_to_a_helper_gives_the_new_verdict_from_the_same_store(audit_rec
     assert audit_recaller(300).membership.attacks["loss"].auc.value == 1
 
 
-def test_a_published_classifier_is_high_risk_for_inversion(audited, real_data, tmp_path):
+def test_a_published_classifier_is_high_risk_and_its_class_names_can_be_guessed(audited, real_data, tmp_path):
     for folder in real_data.glob("cifar10/*/*"):
         (copy := tmp_path / "data" / folder.relative_to(real_data / "cifar10")).mkdir(parents=True)
         for file in sorted(folder.iterdir())[:12]:
@@ -90,8 +90,11 @@ def test_a_published_classifier_is_high_risk_for_inversion(audited, real_data, t
         real_data / "checkpoints/cifar10_resnet20.th",
         f"{real_data}/checkpoints/cifar_resnet.py:resnet20",
     )
-    result = leakgauge.audit(model, arch=arch, data=tmp_path / "data", per_class=2, out=tmp_path / "out")
+    result = leakgauge.audit(
+        model, arch=arch, data=tmp_path / "data", per_class=2, only="inversion", out=tmp_path / "out"
+    )
     assert result.verdict == result.inversion.verdict == "high"
+    assert result.inversion.blind_guess.value >= result.inversion.blind_guess.floor + 0.2
 
 
 def test_membership_that_could_not_run_and_sampled_classes_are_named(quick, tmp_path):

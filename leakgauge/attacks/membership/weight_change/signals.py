@@ -79,7 +79,8 @@ def watch(
     def on_forward(name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         output = output + anchor  # so it gets a gradient, although all the weights are frozen
         if output.requires_grad:
-            output.register_hook(partial(on_backward, name, inputs[0].detach()))
+            # A hook that stayed would tie the graph to itself, and keep each batch's inputs for ever.
+            hooks.enter_context(output.register_hook(partial(on_backward, name, inputs[0].detach())))
         return output
 
     with ExitStack() as hooks, torch.enable_grad():
