@@ -81,8 +81,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with stl10/ and cifar10/")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--targets", nargs="+", default=["resnet", "vit", "efficientnet", "lora"])
-    parser.add_argument("--splits", type=int, default=100, help="for each target")
+    parser.add_argument("--targets", nargs="+", default=["vit", "convnext", "lora"])
+    parser.add_argument("--splits", type=int, default=70, help="for each target")
     given = parser.parse_args()
     for number, name in enumerate(given.targets):
         seeds = range(number * given.splits, (number + 1) * given.splits)

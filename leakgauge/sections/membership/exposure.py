@@ -63,7 +63,7 @@ def answer_for_records(
         return None
     chances = class_weighted_p_values(scores[rows], labels[rows], scores[calibrating], labels[calibrating])
     is_exposed = discoveries(chances) & leak_detected
-    highest_first = [place for place in np.lexsort([-scores[rows], chances]) if is_exposed[place]]
+    highest_first = [place for place in np.argsort(-scores[rows], kind="stable") if is_exposed[place]]
     most_exposed = [
         ExposedImage(file=cohort.names[rows[place]], score=scores[rows[place]], p_value=chances[place])
         for place in highest_first[:MOST_LISTED]
