@@ -58,6 +58,7 @@ def first(real_data, tmp_path):
     return first
 
 
+@pytest.mark.slow_in_float32
 def test_a_leak_planted_in_smolvlm_is_high_risk_against_the_model_before_it(photos, first, tmp_path):
     members, others = photos[:40:2], photos[1:40:2]
     images, texts = [open_image(file) for file in members], [first[file.name] for file in members]

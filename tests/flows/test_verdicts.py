@@ -81,6 +81,7 @@ def test_an_edit_to_a_helper_gives_the_new_verdict_from_the_same_store(audit_rec
     assert audit_recaller(300).membership.attacks["loss"].auc.value == 1
 
 
+@pytest.mark.slow_in_float32
 def test_a_published_classifier_is_high_risk_and_its_class_names_can_be_guessed(audited, real_data, tmp_path):
     for folder in real_data.glob("cifar10/*/*"):
         (copy := tmp_path / "data" / folder.relative_to(real_data / "cifar10")).mkdir(parents=True)
