@@ -32,6 +32,11 @@ def standardised(values: Floats) -> Floats:
     return np.asarray((values - values.mean(0)) / np.maximum(values.std(0), 1e-30))
 
 
+def normal_scores(values: Floats) -> Floats:
+    """Each column's ranks, as values of a normal distribution."""
+    return np.asarray(ndtri(rankdata(values, axis=0) / (len(values) + 1)))
+
+
 def without_class_means(values: Floats, labels: Labels) -> Floats:
     centred = values - values.mean(0)
     classes, counts = np.unique(labels, return_counts=True)
@@ -81,8 +86,7 @@ def calibrated_scores(confidence: Floats, features: Floats, labels: Labels) -> d
     votes = torch.from_numpy(regression.predict(F.one_hot(classes, max(2, int(classes.max()) + 1)).numpy()))
     reference = margin(votes, classes, temperature=0.1).numpy()
     own, expected = (
-        standardised(without_class_means(ndtri(rankdata(each) / (len(each) + 1)), labels))
-        for each in (confidence, reference)
+        standardised(without_class_means(normal_scores(each), labels)) for each in (confidence, reference)
     )
     surplus = own - expected * (own * expected).mean()
     unexplained = surplus - regression.predict(surplus[:, None])[:, 0]

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from leakgauge.access import allows
 from leakgauge.attacks.membership import FAMILIES
-from leakgauge.attacks.membership.calibration import PATCH_SIDE, margin, patch_features
+from leakgauge.attacks.membership.calibration import PATCH_SIDE, Floats, margin, patch_features
 from leakgauge.attacks.membership.corruptions import Corruption
 from leakgauge.attacks.membership.likelihood import modified_entropy
 from leakgauge.data.images import Pictures, pick, to_tensor
@@ -22,7 +22,6 @@ from leakgauge.models.checkpoints.state_dicts import Weights
 from leakgauge.models.device import seeded
 from leakgauge.models.target import Target
 
-Floats = NDArray[np.floating]
 MAX_FEATURES = 4096
 SHIFT = 0.08  # of an image's sides, for the augmented copy
 PRIOR_MODELS = 8  # how many reference models LiRA's shared variance counts for, against an image's own

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
-from scipy.stats import false_discovery_control, rankdata
+from scipy.stats import false_discovery_control
 
+from leakgauge.attacks.membership.calibration import normal_scores
 from leakgauge.result import ExposedImage, Exposure, Person
 from leakgauge.sections.membership.cohort import Cohort, Scored
 from leakgauge.sections.membership.queries import choose_attack, p_values
@@ -94,7 +94,7 @@ def _people(
     are known, the p-values of the person's own images are merged by Simes's rule."""
     if not cohort.people or not (places := _by_person([cohort.people[row] for row in rows])):
         return None
-    ranks = ndtri(rankdata(scores) / (len(scores) + 1))  # so that no single image sets a mean
+    ranks = normal_scores(scores)  # so that no single image sets a mean
     unseen = [
         ranks[calibrating[own]].mean()
         for name, own in _by_person([cohort.people[row] for row in calibrating]).items()

@@ -6,7 +6,7 @@ from scipy.special import ndtri
 from leakgauge.result import Canaries, Measure
 from leakgauge.sections.membership.cohort import Cohort, Scored
 from leakgauge.stats.arrays import Floats, Ints
-from leakgauge.stats.epsilon import STRATEGIES
+from leakgauge.stats.epsilon import STRATEGIES, Strategy
 from leakgauge.stats.roc import Bools, Draws, auc
 from leakgauge.stats.rule import Doubt
 
@@ -29,11 +29,11 @@ def bound_from_images(scores: dict[str, Floats], is_member: Bools, people: Ints,
         return 0.0
     values = max(scores.values(), key=lambda each: auc(each[choosing], is_member[choosing]))
 
-    def promise(place: int) -> tuple[float, float]:
-        guesses = STRATEGIES[place].guess(values[choosing], is_member[choosing])
+    def promise(strategy: Strategy) -> tuple[float, float]:
+        guesses = strategy.guess(values[choosing], is_member[choosing])
         return guesses.lower_bound(level), -guesses.p_value(0)
 
-    strategy = STRATEGIES[max(range(len(STRATEGIES)), key=promise)]
+    strategy = max(STRATEGIES, key=promise)
     return strategy.guess(values[testing], is_member[testing]).lower_bound(level)
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, cross_val_predict
 
+from leakgauge.attacks.membership.calibration import normal_scores
 from leakgauge.data.properties import WORDS
 from leakgauge.stats.arrays import Floats, Ints
 from leakgauge.stats.roc import Bools, Draws, auc
@@ -24,17 +24,12 @@ MIN_DIFFERENCE = 0.55  # an AUC under this is no difference that matters, howeve
 CALIPER = 0.2  # of the deviation of the score that pairs are matched on
 
 
-def _normal_scores(columns: Floats) -> Floats:
-    return np.asarray(ndtri(rankdata(columns, axis=0) / (len(columns) + 1)))
-
-
 def _out_of_fold(model: Any, inputs: Floats, is_member: Bools, people: Ints | None) -> Floats:
     """One person's images share a fold. Otherwise a model could learn which set a face is in."""
-    folds = list(StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(inputs, is_member))
     if people is not None and min(len(set(people[side])) for side in (is_member, ~is_member)) >= FOLDS:
-        folds = list(
-            StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(inputs, is_member, people)
-        )
+        folds = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(inputs, is_member, people)
+    else:
+        folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(inputs, is_member)
     return np.asarray(cross_val_predict(model, inputs, is_member, cv=folds, method="predict_proba")[:, 1])
 
 
@@ -43,7 +38,7 @@ def _linear(penalty: float) -> Any:
 
 
 def combine(scores: list[Floats], is_member: Bools, people: Ints | None = None) -> Floats:
-    return _out_of_fold(_linear(10), _normal_scores(np.column_stack(scores)), is_member, people)
+    return _out_of_fold(_linear(10), normal_scores(np.column_stack(scores)), is_member, people)
 
 
 def fit_details(details: Floats, is_member: Bools, people: Ints | None) -> Floats:
@@ -66,7 +61,7 @@ def blind_baseline(
     properties: dict[str, Floats], content: Floats, is_member: Bools, people: Ints | None = None
 ) -> Blind:
     """The better of a forest on the images' properties, and a linear model on those and their content."""
-    measured = _normal_scores(np.column_stack(list(properties.values())))
+    measured = normal_scores(np.column_stack(list(properties.values())))
     forest = RandomForestClassifier(60, min_samples_leaf=0.02, class_weight="balanced", random_state=0)
     tried = [
         _out_of_fold(forest, measured, is_member, people),
@@ -106,7 +101,7 @@ def matched(properties: dict[str, Floats], blind: Floats, is_member: Bools) -> I
     """
     scores = blind
     if differing := [properties[name] for name in _differing(properties, is_member)]:
-        inputs = _normal_scores(np.column_stack(differing))
+        inputs = normal_scores(np.column_stack(differing))
         scores = _linear(1).fit(inputs, is_member).decision_function(inputs)
     free = sorted(np.flatnonzero(~is_member), key=scores.__getitem__)
     rows, reach = [], CALIPER * scores.std()

@@ -43,6 +43,8 @@ def classifier_candidates(groups: Sequence[Group], start: Weights, device: torch
     """The rows are the groups' images, one group after the other."""
     networks = [each.to(device) for each in copy.deepcopy([group.target.network for group in groups])]
     is_fast = _takes_fast_path(networks[0], device)
+    for network in networks[1:]:
+        network.layout = networks[0].layout
     _use_batch_statistics(networks[0].module, start)
     readers = [image_reader(group.pictures, group.target.preprocessing, device) for group in groups]
     labels = torch.tensor([label for group in groups for label in group.labels])
@@ -56,7 +58,6 @@ def classifier_candidates(groups: Sequence[Group], start: Weights, device: torch
         images = centre_view(readers[group](rows - first_rows[group]), view.zoom, view.mirrored)
         if len(rows) == 1:  # batch norm cannot take one image
             images = torch.cat([images, images.flip(2)])
-        networks[group].layout = networks[0].layout
         with mixed_precision(device) if is_fast else nullcontext():
             logits = networks[group](images)[: len(rows)]
         return margin(logits.float(), labels[rows].to(device), view.temperature)
